@@ -1,0 +1,36 @@
+"""Continual-learning benchmarks on Avalanche."""
+
+import warnings
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from colorfast.benchmarks.data.catalog import prepare_data as prepare_data
+    from colorfast.benchmarks.harness.plan import list_components as list_components
+    from colorfast.benchmarks.harness.run import run as run
+    from colorfast.benchmarks.scenarios.gqa import build_scenario as build_scenario
+    from colorfast.benchmarks.scenarios.gqa_info import data_info as data_info
+    from colorfast.errors import UserError as UserError
+    from colorfast.reports.record import load_run as load_run
+
+__version__ = "0.1.0"
+
+# Avalanche imports qpsolvers for GEM, which nothing here uses.
+warnings.filterwarnings("ignore", message="no QP solver found")
+
+# Imported on first use: torch and Avalanche take seconds to load.
+_MODULE_OF = {
+    "UserError": "errors",
+    "build_scenario": "benchmarks.scenarios.gqa",
+    "data_info": "benchmarks.scenarios.gqa_info",
+    "list_components": "benchmarks.harness.plan",
+    "load_run": "reports.record",
+    "prepare_data": "benchmarks.data.catalog",
+    "run": "benchmarks.harness.run",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULE_OF:
+        raise AttributeError(f"module 'colorfast' has no attribute {name!r}")
+    return getattr(import_module(f"colorfast.{_MODULE_OF[name]}"), name)

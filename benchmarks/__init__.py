@@ -1,0 +1,1 @@
+"""Data, scenarios, and the harness that runs strategies on them."""

@@ -1,0 +1,1 @@
+"""Readers, prepared stores and built-in worlds. Nothing here imports torch."""

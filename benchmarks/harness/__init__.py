@@ -1,0 +1,1 @@
+"""One run: its settings, evaluation, checkpoints and record."""

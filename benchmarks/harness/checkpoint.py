@@ -1,0 +1,94 @@
+"""Saving a run between two steps, and going on from there."""
+
+from pathlib import Path
+from time import perf_counter
+from typing import Any
+
+import torch
+from avalanche.core import SupervisedPlugin
+
+from colorfast.benchmarks.harness.evaluation import Evaluator
+from colorfast.benchmarks.harness.runtime import peak_ram_bytes
+from colorfast.errors import UserError
+from colorfast.storage import atomic_file
+from colorfast.strategies.trainer import Position, Trainer
+
+SECONDS_BETWEEN_SAVES = 120.0
+
+
+class Checkpointer(SupervisedPlugin):
+    """Goes after every other plugin, Avalanche's clock included, so that it sees each step finished."""
+
+    def __init__(self, path: Path, evaluator: Evaluator) -> None:
+        super().__init__()
+        self.path = path
+        self.evaluator = evaluator
+        self._waiting = self._read() if path.exists() else None
+        self.start = Position(*self._waiting["position"]) if self._waiting else Position()
+        self.examples_trained: int = self._waiting["examples_trained"] if self._waiting else 0
+        self._earlier_seconds = 0.0
+        self._earlier_peak_ram = 0
+        self._since = perf_counter()
+
+    @property
+    def seconds(self) -> float:
+        """Time spent training and evaluating, over all attempts, without the time spent saving."""
+        return self._earlier_seconds + perf_counter() - self._since
+
+    @property
+    def peak_ram_bytes(self) -> int:
+        return max(self._earlier_peak_ram, peak_ram_bytes())
+
+    def before_training(self, trainer: Trainer, **kwargs: Any) -> None:
+        trainer.start = self.start
+        self._since = perf_counter()
+
+    def before_training_epoch(self, trainer: Trainer, **kwargs: Any) -> None:
+        # Only now, so that the saved state overrides what the opening hooks did a second time.
+        if self._waiting and trainer.position.epoch == self.start.epoch:
+            self._restore(trainer, self._waiting)
+            self._waiting = None
+
+    def after_training_iteration(self, trainer: Trainer, **kwargs: Any) -> None:
+        if perf_counter() - self._since >= SECONDS_BETWEEN_SAVES:
+            self._save(trainer)
+
+    def _save(self, trainer: Trainer) -> None:
+        self._earlier_seconds = self.seconds
+        device = torch.get_device_module(trainer.device)
+        state = {
+            "position": tuple(trainer.position),
+            "examples_trained": trainer.examples_trained,
+            "clock": vars(trainer.clock),
+            "model": trainer.model.state_dict(),
+            "optimizer": trainer.optimizer.state_dict(),
+            "memory": trainer.memory.state_dict(),
+            "evaluator": self.evaluator.state_dict(),
+            "generators": {"cpu": torch.get_rng_state()},
+            "seconds": self._earlier_seconds,
+            "peak_ram_bytes": self.peak_ram_bytes,
+        }
+        if trainer.device.type != "cpu":
+            state["generators"][trainer.device.type] = device.get_rng_state(trainer.device)
+        with atomic_file(self.path) as file:
+            torch.save(state, file)
+        self._since = perf_counter()
+
+    def _read(self) -> dict[str, Any]:
+        try:
+            return torch.load(self.path, map_location="cpu", weights_only=True)
+        except Exception:  # a damaged archive can fail in any of the reader's layers
+            raise UserError(f"The checkpoint {self.path} is damaged. Delete it to start the run again.") from None
+
+    def _restore(self, trainer: Trainer, state: dict[str, Any]) -> None:
+        trainer.examples_trained = state["examples_trained"]
+        vars(trainer.clock).update(state["clock"])
+        trainer.model.load_state_dict(state["model"])
+        trainer.optimizer.load_state_dict(state["optimizer"])
+        trainer.memory.load_state_dict(state["memory"])
+        self.evaluator.load_state_dict(state["evaluator"])
+        torch.set_rng_state(state["generators"].pop("cpu"))
+        if (device_state := state["generators"].get(trainer.device.type)) is not None:
+            torch.get_device_module(trainer.device).set_rng_state(device_state, trainer.device)
+        self._earlier_seconds, self._earlier_peak_ram = state["seconds"], state["peak_ram_bytes"]
+        self._since = perf_counter()

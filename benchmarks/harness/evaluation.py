@@ -1,0 +1,145 @@
+"""When the model is tested during a run, and the raw counts that come of it."""
+
+from dataclasses import dataclass
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from avalanche.core import SupervisedPlugin
+from torch import nn
+
+from colorfast.benchmarks.harness.runtime import private_randomness, wait_for
+from colorfast.benchmarks.scenarios.scenario import Examples, Scenario
+from colorfast.errors import UserError
+from colorfast.models import inference_copy
+from colorfast.reports.metrics import MODEL
+from colorfast.settings import Positive, setting
+from colorfast.strategies import Trainer
+
+_COLUMNS = ["predictor", "occasion", "position", "test_set", "group", "label", "arrived", "correct", "total"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvaluationSettings:
+    """Tests before, along and after the stream. They change no weight."""
+
+    eval_points: Positive = setting(10, "Evenly spaced places where all test sets are run; the last is the end.")
+    eval_batch_size: Positive = setting(128, "Examples tested at a time.")
+
+
+@torch.inference_mode()
+def predict(
+    model: nn.Module, examples: Examples, rows: np.ndarray, batch_size: int, device: torch.device
+) -> np.ndarray:
+    """The label that `model` gives each row. Neither the model nor any random generator changes."""
+    with private_randomness(device):
+        frozen = inference_copy(model)
+        batches = (rows[start : start + batch_size] for start in range(0, len(rows), batch_size))
+        logits = torch.cat([frozen(examples.inputs(batch, device)) for batch in batches])
+    if not logits.isfinite().all():
+        raise UserError(
+            "The model's outputs became NaN or infinite, so the run has no result. Lower the learning rate."
+        )
+    return logits.argmax(dim=1).cpu().numpy()
+
+
+class Evaluator(SupervisedPlugin):
+    """Tests outside Avalanche's own `eval`, which would clear the step's batch and draw random numbers."""
+
+    def __init__(self, scenario: Scenario, settings: EvaluationSettings) -> None:
+        super().__init__()
+        self.scenario = scenario
+        self.settings = settings
+        self.total = 0  # examples that the run will train on, over all passes
+        self.counts: list[list[Any]] = []
+        self.arrived: set[int] = set()
+        self.latest = np.full(len(scenario.examples), -1)  # the latest prediction for each row
+        self.examples_tested = 0
+        self.seconds = 0.0
+
+    def before_training(self, trainer: Trainer, **kwargs: Any) -> None:
+        self.total = trainer.train_epochs * sum(map(len, self.scenario.experiences))
+
+    def before_training_iteration(self, trainer: Trainer, **kwargs: Any) -> None:
+        if trainer.examples_trained == 0:
+            self._add_curve_point(trainer)
+
+    def after_training_iteration(self, trainer: Trainer, **kwargs: Any) -> None:
+        self.arrived.update(self.scenario.examples.groups[trainer.mb_rows].tolist())
+        points, now = self.settings.eval_points, trainer.examples_trained
+        if now * points // self.total > (now - len(trainer.mb_rows)) * points // self.total:
+            self._add_curve_point(trainer)
+
+    def after_training_exp(self, trainer: Trainer, **kwargs: Any) -> None:
+        """Test the group just learned and the one about to be, in one pass."""
+        if self.scenario.taught_groups is None:
+            return
+        name, rows = next(iter(self.scenario.test_sets.items()))
+        index, groups = trainer.position.experience, self.scenario.examples.groups[rows]
+        neighbours = self.scenario.taught_groups[index : index + 2]
+        parts = [rows[groups == group] for group in neighbours]
+        predicted = self._predict(trainer, np.concatenate(parts))
+        for occasion, part in zip(("after", "before"), parts, strict=False):
+            self._count(MODEL, occasion, trainer.examples_trained, name, part, predicted)
+
+    def after_training(self, trainer: Trainer, **kwargs: Any) -> None:
+        for baseline, predicted in self.scenario.blind_predictions.items():
+            for name, rows in self.scenario.test_sets.items():
+                self._count(baseline, "curve", trainer.examples_trained, name, rows, predicted)
+
+    def counts_table(self) -> pd.DataFrame:
+        return pd.DataFrame(self.counts, columns=_COLUMNS)
+
+    def predictions_table(self) -> pd.DataFrame:
+        examples, sets = self.scenario.examples, self.scenario.test_sets
+        rows, labels = np.concatenate(list(sets.values())), np.array(examples.label_names)
+        return pd.DataFrame(
+            {
+                "test_set": np.repeat(list(sets), [len(part) for part in sets.values()]),
+                "example": examples.ids[rows],
+                "group": np.array(examples.group_names)[examples.groups[rows]],
+                "label": labels[examples.labels[rows]],
+                "predicted": labels[self.latest[rows]],
+            }
+        )
+
+    def state_dict(self) -> dict[str, Any]:
+        plain = {name: getattr(self, name) for name in ("counts", "examples_tested", "seconds")}
+        return plain | {"arrived": sorted(self.arrived), "latest": torch.from_numpy(self.latest)}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.counts, self.examples_tested, self.seconds = (state["counts"], state["examples_tested"], state["seconds"])
+        self.arrived, self.latest = set(state["arrived"]), state["latest"].numpy()
+
+    def _add_curve_point(self, trainer: Trainer) -> None:
+        test_sets = self.scenario.test_sets
+        self.latest = self._predict(trainer, np.concatenate(list(test_sets.values())))
+        for name, rows in test_sets.items():
+            self._count(MODEL, "curve", trainer.examples_trained, name, rows, self.latest)
+
+    def _predict(self, trainer: Trainer, rows: np.ndarray) -> np.ndarray:
+        """A label for every row of the scenario; -1 outside `rows`."""
+        predicted = np.full(len(self.scenario.examples), -1)
+        if len(rows):
+            wait_for(trainer.device)  # or the last training step would be billed to evaluation
+            started = perf_counter()
+            size = self.settings.eval_batch_size
+            predicted[rows] = predict(trainer.model, self.scenario.examples, rows, size, trainer.device)
+            self.examples_tested += len(rows)
+            self.seconds += perf_counter() - started
+        return predicted
+
+    def _count(
+        self, predictor: str, occasion: str, position: int, test_set: str, rows: np.ndarray, predicted: np.ndarray
+    ) -> None:
+        examples = self.scenario.examples
+        labels = examples.labels[rows]
+        cells, cell_of = np.unique(examples.groups[rows] * len(examples.label_names) + labels, return_inverse=True)
+        totals = np.bincount(cell_of, minlength=len(cells))
+        corrects = np.bincount(cell_of[predicted[rows] == labels], minlength=len(cells))
+        for cell, correct, total in zip(cells.tolist(), corrects.tolist(), totals.tolist(), strict=True):
+            group, label = divmod(cell, len(examples.label_names))
+            names = [examples.group_names[group], examples.label_names[label]]
+            self.counts.append([predictor, occasion, position, test_set, *names, group in self.arrived, correct, total])

@@ -1,0 +1,120 @@
+"""The GQA colour streams: name a box's colour, with objects arriving one at a time or all mixed."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Annotated, Literal
+
+import numpy as np
+import torch
+from msgspec import Meta
+from torch import Tensor
+
+from colorfast.benchmarks.data.catalog import BUILTIN, Data, DataChoice, find_data
+from colorfast.benchmarks.data.crop_store import CropStore
+from colorfast.benchmarks.data.gqa import COLOURS
+from colorfast.benchmarks.scenarios.gqa_split import Split, SplitSettings, split_boxes
+from colorfast.benchmarks.scenarios.scenario import Examples, Scenario
+from colorfast.errors import UserError, unknown_name
+from colorfast.seeding import generator
+from colorfast.settings import NonNegative, build, check, resolve, setting
+
+
+@dataclass(frozen=True, kw_only=True)
+class GqaNonstationary(SplitSettings):
+    """Name each box's colour, one object after another."""
+
+    image_size: Annotated[int, Meta(ge=8, le=1024)] = setting(224, "Side of the square that a crop becomes.")
+    evaluate_on: Literal["test", "validation"] = setting("test", "Use `validation` to choose settings.")
+
+    version = 1  # raise it with any change that moves an example or its place in the stream
+    default_model = "resnet34"
+    # On the built-in world a run should take minutes on two cores.
+    builtin_defaults = (("image_size", 32), ("batch_size", 10))
+
+    def arrange(self, split: Split, seed: int) -> list[np.ndarray]:
+        random = generator(seed, "stream")
+        objects = split.object_of[split.train]
+        order = random.permutation(split.trained_objects)
+        return [random.permutation(split.train[objects == item]) for item in order]
+
+    def load(self, data: Data, seed: int, *, progress: bool = True) -> Scenario:
+        store = data.store(self.image_size, progress=progress)
+        split = split_boxes(store.boxes, self)
+        test_sets = split.test if self.evaluate_on == "test" else split.validation
+        if not any(len(rows) for rows in test_sets.values()):
+            raise UserError(
+                f"All three {self.evaluate_on} sets are empty, so nothing could be measured. "
+                "Use more data, or raise `objects` or `validation`; `data info` shows the sizes."
+            )
+        colours = store.boxes["colour"].to_numpy()
+        examples = Examples(
+            inputs=partial(_images, store, self.image_size),
+            bytes_each=3 * self.image_size**2 + 1,
+            ids=(store.boxes["image"] + "/" + store.boxes["object_id"]).to_numpy(),
+            labels=colours,
+            label_names=COLOURS,
+            groups=split.object_of,
+            group_names=split.object_names,
+        )
+        return Scenario(
+            examples=examples,
+            experiences=self.arrange(split, seed),
+            test_sets=test_sets,
+            blind_predictions=_blind_predictions(split, colours),
+            data=data.describe(store),
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class GqaStationary(GqaNonstationary):
+    """The same examples, shuffled."""
+
+    def arrange(self, split: Split, seed: int) -> list[np.ndarray]:
+        # Cut at the same places, so that both streams take the same steps and differ only in order.
+        by_object = super().arrange(split, seed)
+        shuffled = generator(seed, "stationary stream").permutation(split.train)
+        return np.split(shuffled, np.cumsum([len(rows) for rows in by_object[:-1]], dtype=int))
+
+
+SCENARIOS = {"gqa-nonstationary": GqaNonstationary, "gqa-stationary": GqaStationary}
+
+
+def find_scenario(name: str) -> type[GqaNonstationary]:
+    if name not in SCENARIOS:
+        raise unknown_name("scenario", name, SCENARIOS)
+    return SCENARIOS[name]
+
+
+def data_defaults(recipe: type[GqaNonstationary], data: Data) -> dict[str, object]:
+    return dict(recipe.builtin_defaults) if data.name == BUILTIN else {}
+
+
+def build_scenario(
+    name: str,
+    *,
+    data: DataChoice = None,
+    seed: int = 0,
+    settings: Mapping[str, object] | None = None,
+    progress: bool = True,
+) -> Scenario:
+    """The scenario that `run` would use. Its `benchmark` works with any Avalanche strategy."""
+    recipe, found = find_scenario(name), find_data(data)
+    values = resolve([recipe], settings or {}, data_defaults(recipe, found))
+    return build(recipe, values).load(found, check("seed", seed, NonNegative), progress=progress)
+
+
+def _images(store: CropStore, size: int, rows: np.ndarray, device: torch.device) -> Tensor:
+    """RGB in [0, 1], [len(rows), 3, size, size], channels last. It reaches the device as uint8."""
+    return torch.from_numpy(store.read(rows, size)).to(device).permute(0, 3, 1, 2) / 255
+
+
+def _blind_predictions(split: Split, colours: np.ndarray) -> dict[str, np.ndarray]:
+    counts = np.zeros((len(split.object_names), len(COLOURS)), int)  # [object, colour], in training
+    np.add.at(counts, (split.object_of[split.train], colours[split.train]), 1)
+    commonest = counts.sum(axis=0).argmax()
+    of_object = np.where(counts.any(axis=1), counts.argmax(axis=1), commonest)
+    return {
+        "commonest colour": np.full(len(colours), commonest),
+        "commonest colour per object": of_object[split.object_of],
+    }

@@ -1,0 +1,110 @@
+"""The command line. Each command is a thin call into the Python API, imported late so that --help is quick."""
+
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+import click
+
+import colorfast
+from colorfast.errors import UserError
+
+
+class _Program(click.Group):
+    def invoke(self, context: click.Context) -> Any:
+        try:
+            return super().invoke(context)
+        except UserError as error:
+            raise click.ClickException(str(error)) from None
+        except BrokenPipeError:
+            raise  # click exits quietly
+        except OSError as error:
+            raise click.ClickException(f"{error}. Check the path, its permissions and the free space.") from None
+
+
+def _parse_settings(context: click.Context, option: click.Parameter, pairs: Sequence[str]) -> dict[str, str]:
+    settings: dict[str, str] = {}
+    for pair in pairs:
+        name, equals, value = (part.strip() for part in pair.partition("="))
+        if not equals:
+            raise click.BadParameter(f"{pair!r} is not KEY=VALUE, as in lr=1e-4.")
+        if settings.setdefault(name, value) != value:
+            raise click.BadParameter(f"{name} is given twice, with different values. Keep one.")
+    return settings
+
+
+data_option = click.option(
+    "--data",
+    multiple=True,
+    metavar="PATH|builtin",
+    help="A folder or an official zip; repeat it for several. Default: the prepared data, else builtin.",
+)
+settings_option = click.option(
+    "--set",
+    "settings",
+    multiple=True,
+    metavar="KEY=VALUE",
+    callback=_parse_settings,
+    help="Change a setting; repeat it for several. `list` shows them all.",
+)
+
+
+@click.group(cls=_Program, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(colorfast.__version__, prog_name="colorfast")
+def main() -> None:
+    """Does a model keep what it learned, and recombine it, as its data shifts?"""
+    # The hub's notices about tokens and retries, and timm's about files, only repeat our own errors.
+    logging.disable(logging.ERROR)
+
+
+@main.command()
+@click.option("--scenario", required=True, metavar="NAME", help="gqa-nonstationary or gqa-stationary.")
+@click.option("--strategy", required=True, metavar="NAME", help="naive, finetune, er, agem or offline.")
+@click.option("--model", metavar="NAME", help="Any timm name.  [default: resnet34]")
+@data_option
+@click.option("--seed", default=0, show_default=True, help="Sets the stream's order and the initial weights.")
+@settings_option
+@click.option("--device", default="auto", show_default=True, metavar="D", help="auto, cpu, cuda, cuda:N or mps.")
+@click.option("--out", default="runs", show_default=True, metavar="DIR", help="Where run folders go.")
+def run(**options: Any) -> None:
+    """Train and test one strategy. The same command again resumes it."""
+    from colorfast.reports.text import run_table
+
+    click.echo("\n" + run_table(colorfast.run(**options)))
+
+
+@main.command("list")
+def list_components() -> None:
+    """Show scenarios, strategies and models, with their settings."""
+    from colorfast.reports.text import components_table
+
+    click.echo(components_table(colorfast.list_components()))
+
+
+@main.group("data")
+def data_commands() -> None:
+    """Prepare and inspect data."""
+
+
+@data_commands.command()
+@data_option
+def prepare(data: Sequence[str]) -> None:
+    """Decode the images once, and make this data the default."""
+    from colorfast.reports.text import data_line
+
+    prepared = colorfast.prepare_data(data)
+    click.echo(f"{data_line(prepared)}\nStore: {prepared['store']}\nCommands without --data use this data.")
+
+
+@data_commands.command()
+@data_option
+@settings_option
+def info(data: Sequence[str], settings: dict[str, str]) -> None:
+    """Show objects, colours, split sizes, and which boxes are dropped and why."""
+    from colorfast.reports.text import data_table
+
+    click.echo(data_table(colorfast.data_info(data, settings=settings)))
+
+
+if __name__ == "__main__":
+    main()

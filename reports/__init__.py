@@ -1,0 +1,1 @@
+"""The run record, its metrics and its tables. Nothing here imports torch."""

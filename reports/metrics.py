@@ -1,0 +1,63 @@
+"""Every metric, as a pure function of a run's raw counts. docs/metrics.md gives the formulas."""
+
+from collections.abc import Sequence
+
+import pandas as pd
+
+MODEL = "model"  # the `predictor` of counts that are not a blind baseline's
+Metrics = dict[str, float | None]
+
+
+def run_metrics(counts: pd.DataFrame, test_sets: Sequence[str]) -> Metrics:
+    """The model's metrics. Those about the course of the run use the first test set."""
+    counts = counts[counts["predictor"] == MODEL]
+    tracked = counts[counts["test_set"] == test_sets[0]]
+    return final_accuracies(counts, test_sets) | {"anytime": anytime_accuracy(tracked)} | transfer(tracked)
+
+
+def baseline_metrics(counts: pd.DataFrame, test_sets: Sequence[str]) -> dict[str, Metrics]:
+    baselines = counts[counts["predictor"] != MODEL].groupby("predictor")
+    return {str(name): final_accuracies(own, test_sets) for name, own in baselines}
+
+
+def curves(counts: pd.DataFrame) -> pd.DataFrame:
+    """The model's accuracy, with a row for each evaluation point and a column for each test set."""
+    points = counts[(counts["predictor"] == MODEL) & (counts["occasion"] == "curve")]
+    return _accuracy(points, ["position", "test_set"]).unstack()
+
+
+def final_accuracies(counts: pd.DataFrame, test_sets: Sequence[str]) -> Metrics:
+    final = counts[(counts["occasion"] == "curve") & (counts["position"] == counts["position"].max())]
+    parts = {name: final[final["test_set"] == name] for name in test_sets}
+    overall = {name: _mean(_accuracy(part, ["test_set"])) for name, part in parts.items()}
+    return overall | {f"{name}_balanced": _mean(_accuracy(part, ["label"])) for name, part in parts.items()}
+
+
+def anytime_accuracy(counts: pd.DataFrame) -> float | None:
+    """The mean, over evaluation points, of the accuracy on the groups that have arrived."""
+    return _mean(_accuracy(counts[(counts["occasion"] == "curve") & counts["arrived"]], ["position"]))
+
+
+def transfer(counts: pd.DataFrame) -> Metrics:
+    """Forgetting, and backward and forward transfer: None unless each experience teaches one group."""
+    position, end = counts["position"], counts["position"].max()
+    on_curve = counts["occasion"] == "curve"
+    untrained = _accuracy(counts[on_curve & (position == 0)], ["group"])
+    final = _accuracy(counts[on_curve & (position == end)], ["group"])
+    just_before = _accuracy(counts[counts["occasion"] == "before"], ["group"])
+
+    learned = counts[(counts["occasion"] == "after") & (position < end)]  # all groups but the last
+    just_after = _accuracy(learned, ["group"])
+    learned_at = learned.groupby("group")["position"].first().reindex(counts["group"]).to_numpy()
+    best = _accuracy(counts[position >= learned_at], ["group", "position", "occasion"]).groupby("group").max()
+    return {"forgetting": _mean(best - final), "bwt": _mean(final - just_after), "fwt": _mean(just_before - untrained)}
+
+
+def _accuracy(counts: pd.DataFrame, by: list[str]) -> pd.Series:
+    sums = counts.groupby(by)[["correct", "total"]].sum()
+    return sums["correct"] / sums["total"]
+
+
+def _mean(values: pd.Series) -> float | None:
+    defined = values.dropna()
+    return float(defined.mean()) if len(defined) else None

@@ -1,0 +1,13 @@
+"""One independent random stream per purpose, so that no draw shifts another."""
+
+from zlib import crc32
+
+import numpy as np
+
+
+def generator(seed: int, purpose: str) -> np.random.Generator:
+    return np.random.default_rng([crc32(purpose.encode()), seed])
+
+
+def torch_seed(seed: int, purpose: str) -> int:
+    return int(generator(seed, purpose).integers(2**63))

@@ -1,0 +1,50 @@
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from colorfast.settings import Positive, setting
+from colorfast.strategies.base import MemoryStrategy
+from colorfast.strategies.trainer import Trainer
+
+# Squares under about 1e-38 vanish in float32, so a sum of millions of them is not reliable below this.
+_SMALLEST_SQUARED_NORM = 1e-24
+
+
+class AGEM(MemoryStrategy):
+    """Averaged GEM: never take a step that raises the loss on the reservoir, to first order.
+
+    With g the stream's gradient and r that of a batch from the reservoir (Chaudhry et al., 2019):
+
+        g <- g - (g . r / r . r) r    if g . r < 0
+    """
+
+    replay_size: Positive | None = setting(None, "Examples behind the reference gradient; None means batch_size.")
+
+    def after_backward(self, trainer: Trainer, **kwargs: Any) -> None:
+        if len(trainer.memory):
+            parameters = [parameter for parameter in trainer.model.parameters() if parameter.requires_grad]
+            project(parameters, trainer.gradient_on(trainer.replay(self.replay_size), parameters))
+
+
+def project(parameters: Sequence[Tensor], reference: Sequence[Tensor]) -> None:
+    """Apply the projection to each `.grad` in place, a tensor at a time, with no flattened copy."""
+    pairs = list(zip(parameters, reference, strict=True))
+    agreement = sum(_dot(parameter.grad, r) for parameter, r in pairs if parameter.grad is not None)
+    if agreement >= 0:
+        return
+    squared_norm = sum(_dot(r, r) for r in reference)
+    if squared_norm < _SMALLEST_SQUARED_NORM:
+        return
+    multiple = float(agreement / squared_norm)
+    for parameter, r in pairs:
+        if parameter.grad is None:  # unused by the stream's batch, but perhaps not by the reference
+            parameter.grad = torch.zeros_like(parameter)
+        parameter.grad.sub_(r, alpha=multiple)
+
+
+def _dot(first: Tensor, second: Tensor) -> Tensor:
+    # In memory order, flattening a channels-last tensor is a view and not a copy.
+    order = sorted(range(first.ndim), key=first.stride, reverse=True)
+    return first.permute(order).flatten() @ second.permute(order).flatten()

@@ -1,0 +1,36 @@
+from typing import Any
+
+from colorfast.errors import UserError, unknown_name
+from colorfast.settings import Positive, Rate, setting
+from colorfast.strategies.base import Strategy
+from colorfast.strategies.trainer import Trainer
+
+
+class Finetune(Strategy):
+    """Start each experience with a fresh optimiser, and pass over it several times."""
+
+    finetune_epochs: Positive = setting(3, "Passes over each experience.")
+    finetune_lr: Rate | None = setting(None, "Adam's learning rate; None means lr.")
+    frozen: str = setting("", "Layers that are not trained, by name, joined by +: conv1+bn1+layer1.")
+
+    privileges = ("boundaries",)
+
+    def before_training(self, trainer: Trainer, **kwargs: Any) -> None:
+        if trainer.train_epochs not in (1, self.finetune_epochs):
+            raise UserError("finetune does not use `epochs`. Set `finetune_epochs` instead.")
+        trainer.train_epochs = self.finetune_epochs
+        for group in trainer.optimizer.param_groups:
+            group["lr"] = self.finetune_lr or group["lr"]
+
+        # Avalanche hands every parameter to the optimiser, so freezing has to switch off the gradient.
+        layers = {name.removeprefix("network."): layer for name, layer in trainer.model.named_modules()}
+        for name in filter(None, self.frozen.split("+")):
+            if name not in layers:
+                outermost = ", ".join(layer for layer in layers if layer and "." not in layer)
+                raise unknown_name("layer", name, layers, f"The outermost layers are: {outermost}.")
+            layers[name].requires_grad_(False)
+        if not any(parameter.requires_grad for parameter in trainer.model.parameters()):
+            raise UserError(f"frozen={self.frozen} leaves nothing to train. Freeze fewer layers.")
+
+    def before_training_exp(self, trainer: Trainer, **kwargs: Any) -> None:
+        trainer.optimizer.state.clear()  # Adam's moments and step count

@@ -1,0 +1,47 @@
+"""The replay memory."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from colorfast.seeding import generator
+
+
+class Reservoir:
+    """At every moment, a uniform sample of at most `capacity` of the rows added so far (Algorithm R).
+
+    It holds row numbers: the examples are in the scenario's store already.
+    """
+
+    def __init__(self, capacity: int, seed: int) -> None:
+        self.capacity = capacity
+        self.rows: list[int] = []
+        self.arrived = 0
+        # Two generators, so that what is kept does not depend on how a strategy reads it.
+        self._keeping = generator(seed, "reservoir")
+        self._reading = generator(seed, "replay")
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def add(self, rows: Iterable[int]) -> None:
+        for row in rows:
+            self.arrived += 1
+            if len(self.rows) < self.capacity:
+                self.rows.append(int(row))
+            elif (slot := self._keeping.integers(self.arrived)) < self.capacity:
+                self.rows[slot] = int(row)
+
+    def sample(self, count: int) -> np.ndarray:
+        """`count` different rows, drawn afresh, or all of them if there are fewer."""
+        slots = self._reading.choice(len(self), min(count, len(self)), replace=False)
+        return np.array([self.rows[slot] for slot in slots], dtype=int)
+
+    def state_dict(self) -> dict[str, Any]:
+        generators = [self._keeping.bit_generator.state, self._reading.bit_generator.state]
+        return {"rows": list(self.rows), "arrived": self.arrived, "generators": generators}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.rows, self.arrived = list(state["rows"]), state["arrived"]
+        self._keeping.bit_generator.state, self._reading.bit_generator.state = state["generators"]

@@ -1,0 +1,5 @@
+from colorfast.strategies.base import Strategy
+
+
+class Naive(Strategy):
+    """Train on each batch as it comes, with one optimiser throughout: the lower bound."""
