@@ -51,7 +51,7 @@ def check(name: str, value: object, hint: Any) -> Any:
     """`value` as the type `hint`. It goes by way of text, so the CLI and Python give one result."""
     parsed: object = str(value)
     if hint is not str:
-        with suppress(ValueError, SyntaxError):
+        with suppress(ValueError, SyntaxError, TypeError):
             parsed = literal_eval(str(value))
     try:
         checked = msgspec.convert(parsed, hint, strict=False)

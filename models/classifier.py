@@ -42,9 +42,9 @@ class Classifier(nn.Module):
     mean: Tensor
     std: Tensor
 
-    def __init__(self, network: nn.Module, *, frozen_statistics: bool) -> None:
+    def __init__(self, network: Any, *, frozen_statistics: bool) -> None:
         super().__init__()
-        self.network = network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.network = network.to(memory_format=torch.channels_last)
         self.frozen_statistics = frozen_statistics
         self._norms = [module for module in network.modules() if isinstance(module, BatchNorm)]
         config = timm.data.resolve_model_data_config(network)
@@ -89,7 +89,7 @@ def build_classifier(
     name = _WEIGHT_TAGS.get(name, name)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(torch_seed(seed, "backbone"))
-        network = _pretrained(name) if settings.weights == "pretrained" else timm.create_model(name)
+        network: Any = _pretrained(name) if settings.weights == "pretrained" else timm.create_model(name)
         if path := settings.weights_file:
             _load_file(network, name, path)
         torch.default_generator.manual_seed(torch_seed(seed, "last layer"))

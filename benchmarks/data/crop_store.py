@@ -55,7 +55,7 @@ class CropStore:
         batch = np.empty((len(rows), size, size, 3), np.uint8)
         for slot, (offset, width, height) in enumerate(self._layout[rows].tolist()):
             crop = self._pixels[offset : offset + width * height * 3].reshape(height, width, 3)
-            batch[slot] = Image.fromarray(crop).resize((size, size), Image.Resampling.BILINEAR)
+            batch[slot] = np.asarray(Image.fromarray(crop).resize((size, size), Image.Resampling.BILINEAR))
         return batch
 
 

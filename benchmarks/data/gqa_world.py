@@ -52,7 +52,8 @@ def write_world(folder: Path, train_images: int = 1350, val_images: int = 520) -
     looks = list(product(SHAPES, PATTERNS))
     kinds = [
         Kind(
-            *looks[index],
+            shape=looks[index][0],
+            pattern=looks[index][1],
             aspect=np.exp(random.uniform(-0.4, 0.4)),
             trim=_any_paint(random),
             colour_odds=random.dirichlet(_CONCENTRATION * _FREQUENCIES),

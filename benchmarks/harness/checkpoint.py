@@ -82,7 +82,7 @@ class Checkpointer(SupervisedPlugin):
 
     def _restore(self, trainer: Trainer, state: dict[str, Any]) -> None:
         trainer.examples_trained = state["examples_trained"]
-        vars(trainer.clock).update(state["clock"])
+        trainer.clock.__dict__.update(state["clock"])
         trainer.model.load_state_dict(state["model"])
         trainer.optimizer.load_state_dict(state["optimizer"])
         trainer.memory.load_state_dict(state["memory"])

@@ -1,0 +1,154 @@
+import json
+import pickle
+import shutil
+from zipfile import ZIP_DEFLATED, ZipFile
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from colorfast.benchmarks.data import gqa
+from colorfast.benchmarks.data.catalog import find_data
+from colorfast.errors import UserError
+from reference.plain_training import MEAN, STD
+from reference.stock_pipeline import Crops
+from support import box, tiny_scenario, write_gqa
+
+pytestmark = pytest.mark.usefixtures("own_home")
+
+
+def store_of(data, size=224):
+    return find_data(data).store(size, progress=False)
+
+
+@pytest.fixture
+def folder(tmp_path):
+    train = {"1": [box("car", "gray"), box("null", "red", x=9)], "002": [box("café", "light blue", "old")]}
+    return write_gqa(tmp_path / "données gqa", train, {"n3": [box("car", "red")]})
+
+
+def rewrite_graphs(folder, change):
+    path = folder / "train_sceneGraphs.json"
+    path.write_bytes(change(path.read_text()))
+
+
+def zipped(folder, path, pattern, prefix=""):
+    with ZipFile(path, "w", ZIP_DEFLATED) as archive:
+        for file in folder.glob(pattern):
+            archive.write(file, prefix + str(file.relative_to(folder)))
+    return path
+
+
+def test_boxes_keep_their_names_and_pixels(folder):
+    store = store_of(folder)
+    assert store.boxes[["image", "part", "name"]].to_numpy().tolist() == [
+        ["002", "train", "café"], ["1", "train", "car"], ["1", "train", "null"], ["n3", "val", "car"]
+    ]  # fmt: skip
+    assert [gqa.COLOURS[colour] for colour in store.boxes["colour"]] == ["light blue", "gray", "red", "red"]
+    expected = Image.open(folder / "images/1.jpg").crop((9, 3, 19, 11)).resize((16, 16), Image.Resampling.BILINEAR)
+    assert np.array_equal(store.read(np.array([3, 2]), 16)[1], expected)
+
+
+def test_dropped_boxes_are_counted_and_the_rest_clipped_to_the_decoded_image(tmp_path):
+    boxes = [
+        box("a"), box("a", "dark", "navy"), box("a", "red", "blue"), box("a", "red", w=0), box("a", "red", h=-4),
+        box("a", "red", x=40), box(" ", "red"),
+        box("twice", "red", "red"), box("edge", "red", x=-5, y=25, w=100, h=100),
+    ]  # fmt: skip
+    folder = write_gqa(tmp_path / "gqa", {"1": boxes, "2": []})
+    rewrite_graphs(folder, lambda text: text.replace('"width": 40', '"width": 20').encode())
+    store = store_of(folder)
+    assert store.dropped == {"no colour": 2, "several colours": 1, "no area": 2, "outside the image": 1, "no name": 1}
+    assert store.boxes[["name", "box_width", "box_height"]].to_numpy().tolist() == [["twice", 10, 8], ["edge", 40, 5]]
+
+
+@pytest.mark.parametrize("mode", ["L", "CMYK"])
+def test_other_jpeg_modes_become_rgb(folder, mode):
+    Image.new("RGB", (40, 30), (90, 90, 90)).convert(mode).save(folder / "images/002.jpg")
+    assert np.abs(store_of(folder).read(np.array([0]), 8).astype(int) - 90).max() <= 2
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda text: text.encode("utf-8-sig"),
+        lambda text: json.dumps(json.loads(text), indent=2, sort_keys=True, ensure_ascii=False).encode(),
+        lambda text: text.replace('"gray"', '" Grey"').replace('"car"', '"Car "').encode(),
+        lambda text: text.replace('"x": 2,', '"x": 2.0,').encode(),
+    ],
+    ids=["byte-order mark", "reformatted", "spelling", "floats"],
+)
+def test_a_resaved_graph_file_is_the_same_data(folder, change):
+    clean = store_of(folder)
+    rewrite_graphs(folder, change)
+    resaved = store_of(folder)
+    assert resaved.folder != clean.folder and resaved.fingerprint == clean.fingerprint
+
+
+def test_zips_nesting_and_links_are_the_same_data(folder, tmp_path):
+    clean = store_of(folder)
+    (tmp_path / "zips").mkdir()
+    zips = [zipped(folder, tmp_path / "zips/sceneGraphs.zip", "*.json"), zipped(folder, tmp_path / "zips/i.zip", "*/*")]
+    (tmp_path / "linked/deep").mkdir(parents=True)
+    (tmp_path / "linked/deep/gqa").symlink_to(folder)
+    (tmp_path / "linked/loop").symlink_to(tmp_path / "linked")
+    whole = zipped(folder, tmp_path / "all.zip", "**/*.*", prefix="GQA/")
+    for data in (zips, tmp_path / "zips", tmp_path / "linked", whole, [folder, *zips]):
+        store = store_of(data)
+        assert store.fingerprint == clean.fingerprint
+        assert np.array_equal(store.read(np.arange(4), 8), clean.read(np.arange(4), 8))
+
+
+def test_each_image_is_decoded_once_until_it_changes(folder, monkeypatch):
+    decoded, decode = [], gqa.decode_image
+    monkeypatch.setattr(gqa, "decode_image", lambda *arguments: decoded.append(1) or decode(*arguments))
+    first = store_of(folder)
+    store_of(folder, size=32)
+    assert len(decoded) == 3
+    Image.new("RGB", (40, 30)).save(folder / "images/002.jpg")
+    changed = store_of(folder)
+    assert changed.fingerprint != first.fingerprint and not changed.read(np.array([0]), 8).any()
+
+
+def test_a_copy_of_the_store_does_not_carry_its_pixels(folder):
+    store = store_of(folder)
+    assert len(pickle.dumps(store)) < store.folder.joinpath("pixels.bin").stat().st_size
+    assert np.array_equal(pickle.loads(pickle.dumps(store)).read(np.arange(4), 8), store.read(np.arange(4), 8))
+
+
+def cut_short(path):
+    path.write_bytes(path.read_bytes()[:-40])
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda f: (f / "val_sceneGraphs.json").unlink(), "no val_sceneGraphs.json"),
+        (lambda f: cut_short(f / "train_sceneGraphs.json"), r"train_sceneGraphs.json is not a GQA.*truncated"),
+        (lambda f: rewrite_graphs(f, lambda text: b"[]"), "train_sceneGraphs.json is not a GQA"),
+        (lambda f: rewrite_graphs(f, lambda text: text.encode("utf-16")), "UTF-8"),
+        (lambda f: rewrite_graphs(f, lambda text: text.replace('"w"', '"width"').encode()), "image 1: .*`w`"),
+        (lambda f: shutil.copy(f / "val_sceneGraphs.json", f / "train_sceneGraphs.json"), "n3 is in both"),
+        (lambda f: (f / "images/1.jpg").unlink(), "1 of the 3 images .* 1.jpg"),
+        (lambda f: cut_short(f / "images/1.jpg"), "Cannot decode .*1.jpg"),
+        (lambda f: (f / "images/1.jpg").write_text("<html>"), "1.jpg: it is not an image"),
+        (lambda f: shutil.copy(f / "images/002.jpg", f / "1.jpg"), "two different files named 1.jpg"),
+        (lambda f: cut_short(zipped(f, f / "images.zip", "*/*")), "images.zip is neither"),
+        (shutil.rmtree, "does not exist"),
+    ],
+)
+def test_bad_data_is_named_and_leaves_no_store(folder, own_home, damage, message):
+    damage(folder)
+    with pytest.raises(UserError, match=message):
+        store_of(folder)
+    assert not [path for path in own_home.glob("stores/*") if path.is_dir()]
+
+
+def test_real_crops_match_torchvisions(real_sample):
+    examples = tiny_scenario(real_sample).examples
+    rows = np.arange(0, len(examples), 10)
+    stock = Crops(real_sample, examples.ids[rows], examples.labels[rows], 224)
+    expected = torch.stack([stock[index][0] for index in range(len(rows))]) * STD + MEAN
+    # A crop taller than 224 px is resized in two steps, which rounds differently.
+    torch.testing.assert_close(examples.inputs(rows, torch.device("cpu")), expected, rtol=0, atol=1.01 / 255)

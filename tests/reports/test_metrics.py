@@ -1,0 +1,76 @@
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from colorfast.reports.metrics import baseline_metrics, curves, run_metrics
+
+SETS = ["seen", "novel"]
+
+
+def row(occasion, position, group, correct, total=10, *, arrived=True, test_set="seen", label="red", who="model"):
+    names = {"predictor": who, "occasion": occasion, "test_set": test_set, "group": group, "label": label}
+    return names | {"position": position, "arrived": arrived, "correct": correct, "total": total}
+
+
+def from_matrix(matrix):
+    """Counts for matrix[i][j]: correct out of 10 on object j after i objects, with a curve point after each."""
+    rows = []
+    for i, scores in enumerate(matrix):
+        for j, correct in enumerate(scores):
+            occasions = ["curve"] + ["after"] * (j == i - 1) + ["before"] * (j == i > 0)
+            rows += [row(occasion, 100 * i, f"object {j}", correct, arrived=j < i) for occasion in occasions]
+    return pd.DataFrame(rows)
+
+
+def test_a_hand_worked_matrix():
+    counts = from_matrix([[1, 2, 0], [6, 3, 1], [9, 8, 4], [5, 9, 7]])
+    assert run_metrics(counts, SETS) == pytest.approx(
+        {
+            "seen": 21 / 30,
+            "seen_balanced": 21 / 30,
+            "novel": None,
+            "novel_balanced": None,
+            "anytime": (6 / 10 + 17 / 20 + 21 / 30) / 3,
+            "forgetting": ((0.9 - 0.5) + (0.9 - 0.9)) / 2,
+            "bwt": ((0.5 - 0.6) + (0.9 - 0.8)) / 2,
+            "fwt": ((0.3 - 0.2) + (0.4 - 0.0)) / 2,
+        }
+    )
+    assert curves(counts)["seen"].to_dict() == pytest.approx({0: 3 / 30, 100: 10 / 30, 200: 21 / 30, 300: 21 / 30})
+
+
+@given(
+    st.integers(2, 4).flatmap(lambda n: st.lists(st.tuples(*[st.integers(0, 10)] * n), min_size=n + 1, max_size=n + 1))
+)
+def test_transfer_equals_the_textbook_sums(matrix):
+    count = len(matrix[0])
+    metrics = run_metrics(from_matrix(matrix), SETS)
+    sums = {
+        "forgetting": sum(max(scores[j] for scores in matrix[j + 1 :]) - matrix[-1][j] for j in range(count - 1)),
+        "bwt": sum(matrix[-1][j] - matrix[j + 1][j] for j in range(count - 1)),
+        "fwt": sum(matrix[j][j] - matrix[0][j] for j in range(1, count)),
+    }
+    for name, total in sums.items():
+        assert metrics[name] == pytest.approx(total / 10 / (count - 1))
+
+
+def test_other_test_sets_and_baselines_do_not_leak_into_forgetting():
+    counts = from_matrix([[5, 5], [5, 5], [5, 5]])
+    others = [row("curve", 100, "object 0", 10, test_set="novel"), row("curve", 200, "object 0", 1, test_set="novel")]
+    counts = pd.concat([counts, pd.DataFrame([*others, row("curve", 200, "object 0", 3, who="blind")])])
+    metrics = run_metrics(counts, SETS)
+    assert (metrics["forgetting"], metrics["bwt"], metrics["seen"], metrics["novel"]) == (0, 0, 0.5, 0.1)
+    assert baseline_metrics(counts, SETS)["blind"]["seen"] == 0.3
+
+
+def test_an_untested_last_object_does_not_push_out_the_one_before():
+    counts = from_matrix([[0, 0, 0], [8, 0, 0], [8, 6, 0], [8, 2, 0]])
+    assert run_metrics(counts[counts["group"] != "object 2"], SETS)["bwt"] == pytest.approx(-0.2)
+
+
+def test_balanced_accuracy_weighs_colours_equally_and_transfer_needs_a_sorted_stream():
+    rows = [row("curve", 9, "car", 60, 60), row("curve", 9, "bus", 12, 30), row("curve", 9, "car", 2, label="teal")]
+    metrics = run_metrics(pd.DataFrame(rows), SETS)
+    assert (metrics["seen"], metrics["seen_balanced"]) == pytest.approx((0.74, (0.8 + 0.2) / 2))
+    assert metrics["forgetting"] is metrics["bwt"] is metrics["fwt"] is None

@@ -1,0 +1,45 @@
+"""Small inputs that several test files share."""
+
+import json
+import os
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+import colorfast
+
+ROOT = Path(__file__).resolve().parent.parent
+REAL_SAMPLE = Path(os.environ.get("COLORFAST_GQA_SAMPLE", ROOT.parent / "shared/data/gqa"))
+
+TINY_SPLIT = {"objects": 6, "novel_objects": 6}
+TINY = TINY_SPLIT | {"weights": "random", "batch_size": 4, "lr": 1e-3, "eval_points": 3}
+TINY_MODEL = "test_resnet"
+
+
+def tiny_run(data, out, strategy="naive", scenario="gqa-nonstationary", seed=0, **settings):
+    options = {"model": TINY_MODEL, "data": data, "seed": seed, "device": "cpu", "out": out, "progress": False}
+    return colorfast.run(scenario, strategy, settings=TINY | settings, **options)
+
+
+def tiny_scenario(data, name="gqa-nonstationary", seed=0, **settings):
+    return colorfast.build_scenario(name, data=data, seed=seed, settings=TINY_SPLIT | settings, progress=False)
+
+
+def box(name, *attributes, x=2, y=3, w=10, h=8):
+    return {"name": name, "x": x, "y": y, "w": w, "h": h, "attributes": list(attributes), "relations": []}
+
+
+def write_gqa(folder, train, val=None, size=(40, 30)):
+    """A GQA folder from {image id: [box, ...]}, with pictures of noise."""
+    (folder / "images").mkdir(parents=True)
+    random = np.random.default_rng(0)
+    for part, images in (("train", train), ("val", val or {})):
+        graphs = {}
+        for image_id, boxes in images.items():
+            pixels = random.integers(256, size=(size[1], size[0], 3), dtype=np.uint8)
+            Image.fromarray(pixels).save(folder / "images" / f"{image_id}.jpg")
+            objects = {str(number): item for number, item in enumerate(boxes)}
+            graphs[image_id] = {"width": size[0], "height": size[1], "objects": objects}
+        (folder / f"{part}_sceneGraphs.json").write_text(json.dumps(graphs))
+    return folder
