@@ -1,6 +1,7 @@
 """The command line. Each command is a thin call into the Python API, imported late so that --help is quick."""
 
 import logging
+import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -54,7 +55,8 @@ settings_option = click.option(
 def main() -> None:
     """Does a model keep what it learned, and recombine it, as its data shifts?"""
     # The hub's notices about tokens and retries, and timm's about files, only repeat our own errors.
-    logging.disable(logging.ERROR)
+    os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+    logging.getLogger("timm").setLevel(logging.CRITICAL)
 
 
 @main.command()

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm as BatchNorm
 
 from colorfast.errors import UserError, unknown_name
+from colorfast.models.winograd import use_winograd
 from colorfast.seeding import torch_seed
 from colorfast.settings import setting
 
@@ -25,6 +26,7 @@ class ClassifierSettings:
     batch_norm: Literal["frozen", "update"] = setting(
         "frozen", "Keep BatchNorm's statistics or follow the stream's; `update` with random weights."
     )
+    winograd: bool = setting(True, "On a CPU, compute large 3x3 convolutions with fewer multiplications.")
 
     @property
     def weights_file(self) -> Path | None:
@@ -94,6 +96,8 @@ def build_classifier(
             _load_file(network, name, path)
         torch.default_generator.manual_seed(torch_seed(seed, "last layer"))
         network.reset_classifier(classes)
+    if settings.winograd:
+        use_winograd(network)
     return Classifier(network, frozen_statistics=settings.batch_norm == "frozen")
 
 

@@ -9,6 +9,10 @@ from timm.models.resnet import BasicBlock, Bottleneck, ResNet
 from torch import nn
 from torch.nn.utils import fuse_conv_bn_weights
 
+from colorfast.models.winograd import WinogradConv2d
+
+_PLAIN_CONVS = (nn.Conv2d, WinogradConv2d)  # other subclasses may transform their weights
+
 
 @torch.no_grad()
 def inference_copy(model: nn.Module) -> nn.Module:
@@ -20,11 +24,15 @@ def inference_copy(model: nn.Module) -> nn.Module:
     copy = deepcopy(model, shared).eval()
     for owner, conv_name, norm_name in list(_adjacent_layers(copy)):
         conv, norm = getattr(owner, conv_name, None), getattr(owner, norm_name, None)
-        if type(conv) is nn.Conv2d and type(norm) is nn.BatchNorm2d:
+        if isinstance(conv, nn.Conv2d) and type(conv) in _PLAIN_CONVS and type(norm) is nn.BatchNorm2d:
+            assert norm.running_mean is not None and norm.running_var is not None
             conv.weight, conv.bias = fuse_conv_bn_weights(
                 conv.weight, conv.bias, norm.running_mean, norm.running_var, norm.eps, norm.weight, norm.bias
             )
             setattr(owner, norm_name, nn.Identity())
+    for module in copy.modules():
+        if isinstance(module, WinogradConv2d):
+            module.weights_are_final = True
     return copy
 
 

@@ -5,7 +5,9 @@ import os
 from pathlib import Path
 
 import numpy as np
+import torch
 from PIL import Image
+from torch import nn
 
 import colorfast
 
@@ -43,3 +45,19 @@ def write_gqa(folder, train, val=None, size=(40, 30)):
             graphs[image_id] = {"width": size[0], "height": size[1], "objects": objects}
         (folder / f"{part}_sceneGraphs.json").write_text(json.dumps(graphs))
     return folder
+
+
+def with_trained_norms(model):
+    """A new network's BatchNorm layers are the identity, or zero, which would hide mistakes."""
+    torch.manual_seed(0)
+    for norm in model.modules():
+        if isinstance(norm, nn.BatchNorm2d):
+            nn.init.uniform_(norm.weight, 0.3, 1)
+            nn.init.uniform_(norm.bias, -0.3, 0.3)
+            norm.running_mean.uniform_(-0.3, 0.3)
+            norm.running_var.uniform_(0.5, 2)
+    return model
+
+
+def relative_error(result, expected):
+    return ((result - expected).norm() / expected.norm()).item()

@@ -38,13 +38,13 @@ class Data:
 
 
 def find_data(choice: DataChoice = None) -> Data:
-    named = [choice] if isinstance(choice, str | PathLike) else list(choice or _registered())
+    named = _as_list(choice) or _registered()
     if named in ([], [BUILTIN]):
         world = home() / "worlds" / f"gqa-v{gqa_world.VERSION}"
         return Data(BUILTIN, [build_once(world, gqa_world.write_world)])
     if "" in named:  # an unset shell variable, which would otherwise mean the current folder
         raise UserError("The data path is empty. Name a folder, the zips, or 'builtin'.")
-    paths = [Path(path).expanduser().absolute() for path in named]
+    paths = [Path(path).expanduser().resolve() for path in named]
     with Source(paths) as source:
         return Data(BUILTIN if gqa_world.MARKER in source else "gqa", paths)
 
@@ -53,11 +53,15 @@ def prepare_data(data: DataChoice = None, *, progress: bool = True) -> dict[str,
     """Decode `data` into its store. Data that is named becomes the default of later commands."""
     found = find_data(data)
     store = found.store(progress=progress)
-    if data:
-        paths = [] if data in (BUILTIN, [BUILTIN], (BUILTIN,)) else [str(path) for path in found.paths]
+    if named := _as_list(data):
+        paths = [] if named == [BUILTIN] else [str(path) for path in found.paths]
         with FileLock(home() / "registry.lock"), atomic_file(_registry()) as file:
             file.write(json.dumps({"gqa": paths}).encode())
     return found.describe(store) | {"store": str(store.folder)}
+
+
+def _as_list(choice: DataChoice) -> list[str | PathLike[str]]:
+    return [choice] if isinstance(choice, str | PathLike) else list(choice or ())
 
 
 def _registry() -> Path:

@@ -26,7 +26,7 @@ class EvaluationSettings:
     """Tests before, along and after the stream. They change no weight."""
 
     eval_points: Positive = setting(10, "Evenly spaced places where all test sets are run; the last is the end.")
-    eval_batch_size: Positive = setting(128, "Examples tested at a time.")
+    eval_batch_size: Positive = setting(64, "Examples tested at a time.")
 
 
 @torch.inference_mode()

@@ -1,7 +1,7 @@
 """One run, from its plan to its folder."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from os import PathLike
@@ -82,19 +82,20 @@ def _build_model(plan: Plan, scenario: Scenario) -> Classifier:
 @contextmanager
 def _claim(folder: Path) -> Iterator[None]:
     """Keep other processes out of the run's folder, and leave none behind if nothing was saved in it."""
-    locks = folder.parent / ".locks"
-    locks.mkdir(parents=True, exist_ok=True)
+    folder.mkdir(parents=True, exist_ok=True)
+    lock_file = folder / "lock"
     try:
-        lock = FileLock(locks / folder.name).acquire(blocking=False)
+        lock = FileLock(lock_file).acquire(blocking=False)
     except Timeout:
         raise UserError(f"Another process is running {folder}. Wait for it, or choose another --out.") from None
-    with lock:
-        folder.mkdir(exist_ok=True)
-        try:
+    try:
+        with lock:
             yield
-        finally:
-            if not any(folder.iterdir()):
-                folder.rmdir()
+    finally:
+        if not (folder / record.CHECKPOINT).exists():  # otherwise another process may already be resuming
+            lock_file.unlink(missing_ok=True)
+            with suppress(OSError):
+                folder.rmdir()  # succeeds only if it is empty
 
 
 def _train(

@@ -53,7 +53,8 @@ def private_randomness(device: torch.device) -> AbstractContextManager[None]:
 
 
 def wait_for(device: torch.device) -> None:
-    torch.get_device_module(device).synchronize()
+    if device.type != "cpu":
+        torch.accelerator.synchronize(device)
 
 
 def peak_ram_bytes() -> int:

@@ -5,22 +5,12 @@ import torch
 from torch import nn
 
 from colorfast.models import ClassifierSettings, build_classifier, inference_copy
+from support import relative_error, with_trained_norms
 
 
 def trained_looking(name):
-    model = build_classifier(name, classes=25, settings=ClassifierSettings(weights="random", batch_norm="update"))
-    torch.manual_seed(0)
-    for norm in model.modules():
-        if isinstance(norm, nn.BatchNorm2d):
-            nn.init.uniform_(norm.weight, 0.3, 1)
-            nn.init.uniform_(norm.bias, -0.3, 0.3)
-            norm.running_mean.uniform_(-0.3, 0.3)
-            norm.running_var.uniform_(0.5, 2)
-    return model
-
-
-def relative_error(result, expected):
-    return float((result - expected).norm() / expected.norm())
+    settings = ClassifierSettings(weights="random", batch_norm="update")
+    return with_trained_norms(build_classifier(name, classes=25, settings=settings))
 
 
 @pytest.mark.parametrize("name", ["resnet18", "test_resnet", "test_efficientnet"])

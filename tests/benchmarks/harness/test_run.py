@@ -135,7 +135,7 @@ def test_a_resumed_run_equals_an_uninterrupted_one(world, tmp_path, monkeypatch,
     for _ in stops:
         with pytest.raises(KeyboardInterrupt):
             tiny_run(world, tmp_path / "stopped", strategy)
-        assert [path.name for path in (tmp_path / "stopped" / whole.folder.name).iterdir()] == ["checkpoint.pt"]
+        assert {path.name for path in tmp_path.glob("stopped/*/*")} - {"lock"} == {"checkpoint.pt"}
     resumed = tiny_run(world, tmp_path / "stopped", strategy)
 
     assert len(saves) == len(set(saves)), "no step is taken twice"
@@ -153,8 +153,8 @@ def test_a_finished_run_is_returned_and_any_change_makes_a_new_one(er_run, world
 
 
 def test_a_second_process_is_turned_away(er_run, world, tmp_path):
-    (tmp_path / ".locks").mkdir()
-    with FileLock(tmp_path / ".locks" / er_run.folder.name), pytest.raises(UserError, match="Another process"):
+    (tmp_path / er_run.folder.name).mkdir()
+    with FileLock(tmp_path / er_run.folder.name / "lock"), pytest.raises(UserError, match="Another process"):
         tiny_run(world, tmp_path, "er", memory=7)
 
 
@@ -194,4 +194,4 @@ def test_bad_input_is_explained_and_leaves_no_run(world, tmp_path, options, mess
     options = defaults | options | {"settings": TINY | options.get("settings", {})}
     with pytest.raises(UserError, match=message):
         colorfast.run(**options, data=world, out=tmp_path)
-    assert not list(tmp_path.glob("gqa*"))
+    assert not list(tmp_path.iterdir())
