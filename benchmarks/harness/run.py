@@ -60,6 +60,7 @@ def run(
     if record.is_finished(folder):
         say("This run is already finished.")
         return record.load_run(folder)
+    say(f"Loading {plan.model}, with weights={plan.settings['weights']}.")
     with runtime.fast_and_repeatable(), runtime.private_randomness(chosen_device):
         network = _build_model(plan, loaded)
         with _claim(folder):
