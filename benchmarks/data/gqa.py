@@ -2,8 +2,10 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from functools import lru_cache
 from io import BytesIO
 from typing import NamedTuple
+from unicodedata import normalize
 
 import msgspec
 from PIL import Image
@@ -136,5 +138,6 @@ def _coloured_boxes(graph: _Graph, dropped: Counter[str]) -> Iterator[Box]:
             yield Box(object_id, name, labels.pop(), left, top, left + width, top + height)
 
 
+@lru_cache(maxsize=8192)  # millions of calls, on a few thousand words
 def _tidy(text: str) -> str:
-    return " ".join(text.lower().split())
+    return " ".join(normalize("NFKC", text).lower().split())

@@ -76,8 +76,9 @@ def test_other_jpeg_modes_become_rgb(folder, mode):
         lambda text: json.dumps(json.loads(text), indent=2, sort_keys=True, ensure_ascii=False).encode(),
         lambda text: text.replace('"gray"', '" Grey"').replace('"car"', '"Car "').encode(),
         lambda text: text.replace('"x": 2,', '"x": 2.0,').encode(),
+        lambda text: text.replace(r"\u00e9", r"e\u0301").encode(),
     ],
-    ids=["byte-order mark", "reformatted", "spelling", "floats"],
+    ids=["byte-order mark", "reformatted", "spelling", "floats", "decomposed accent"],
 )
 def test_a_resaved_graph_file_is_the_same_data(folder, change):
     clean = store_of(folder)
