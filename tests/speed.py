@@ -23,7 +23,7 @@ from colorfast.models import ClassifierSettings, build_classifier, inference_cop
 from colorfast.strategies import Naive, Trainer, TrainerSettings
 from reference import stock_pipeline
 
-WARM_UP_STEPS = 2
+WARM_UP_STEPS = 4  # both sides speed up until their heaps stop growing
 
 
 class Job:
@@ -100,7 +100,7 @@ def time_colorfast(options):
 @click.option("--data", default="builtin", help="A folder with images/ and both scene-graph files.")
 @click.option("--image-size", default=224)
 @click.option("--batch-size", default=32)
-@click.option("--steps", default=6)
+@click.option("--steps", default=12)
 @click.option("--test-batches", default=8)
 @click.option("--batch-norm", default=ClassifierSettings.batch_norm, type=click.Choice(["frozen", "update"]))
 @click.option("--device", default="auto")
