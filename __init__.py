@@ -5,11 +5,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from colorfast.benchmarks.data.catalog import prepare_data as prepare_data
+    from colorfast.benchmarks.harness.attention import attention as attention
+    from colorfast.benchmarks.harness.datasets import build_scenario as build_scenario
+    from colorfast.benchmarks.harness.datasets import prepare_data as prepare_data
     from colorfast.benchmarks.harness.plan import list_components as list_components
     from colorfast.benchmarks.harness.run import run as run
-    from colorfast.benchmarks.scenarios.gqa import build_scenario as build_scenario
-    from colorfast.benchmarks.scenarios.gqa_info import data_info as data_info
+    from colorfast.benchmarks.scenarios.info import data_info as data_info
     from colorfast.errors import UserError as UserError
     from colorfast.reports.record import load_run as load_run
 
@@ -21,11 +22,12 @@ warnings.filterwarnings("ignore", message="no QP solver found")
 # Imported on first use: torch and Avalanche take seconds to load.
 _MODULE_OF = {
     "UserError": "errors",
-    "build_scenario": "benchmarks.scenarios.gqa",
-    "data_info": "benchmarks.scenarios.gqa_info",
+    "attention": "benchmarks.harness.attention",
+    "build_scenario": "benchmarks.harness.datasets",
+    "data_info": "benchmarks.scenarios.info",
     "list_components": "benchmarks.harness.plan",
     "load_run": "reports.record",
-    "prepare_data": "benchmarks.data.catalog",
+    "prepare_data": "benchmarks.harness.datasets",
     "run": "benchmarks.harness.run",
 }
 

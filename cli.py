@@ -40,6 +40,10 @@ data_option = click.option(
     metavar="PATH|builtin",
     help="A folder or an official zip; repeat it for several. Default: the prepared data, else builtin.",
 )
+device_option = click.option(
+    "--device", default="auto", show_default=True, metavar="D", help="auto, cpu, cuda, cuda:N or mps."
+)
+name_argument = click.argument("name", required=False, metavar="[gqa|clevr|cogent]")
 settings_option = click.option(
     "--set",
     "settings",
@@ -60,13 +64,20 @@ def main() -> None:
 
 
 @main.command()
-@click.option("--scenario", required=True, metavar="NAME", help="gqa-nonstationary or gqa-stationary.")
+@click.option(
+    "--scenario",
+    required=True,
+    metavar="NAME",
+    help="gqa-nonstationary, gqa-stationary, cogent, clevr or clevr-to-cogent.",
+)
 @click.option("--strategy", required=True, metavar="NAME", help="naive, finetune, er, agem or offline.")
-@click.option("--model", metavar="NAME", help="Any timm name.  [default: resnet34]")
+@click.option(
+    "--model", metavar="NAME", help="On GQA, resnet34 (the default) or any timm name; else smac (the default) or mac."
+)
 @data_option
 @click.option("--seed", default=0, show_default=True, help="Sets the stream's order and the initial weights.")
 @settings_option
-@click.option("--device", default="auto", show_default=True, metavar="D", help="auto, cpu, cuda, cuda:N or mps.")
+@device_option
 @click.option("--out", default="runs", show_default=True, metavar="DIR", help="Where run folders go.")
 def run(**options: Any) -> None:
     """Train and test one strategy. The same command again resumes it."""
@@ -89,23 +100,28 @@ def data_commands() -> None:
 
 
 @data_commands.command()
+@name_argument
 @data_option
-def prepare(data: Sequence[str]) -> None:
-    """Decode the images once, and make this data the default."""
+@settings_option
+@device_option
+def prepare(**options: Any) -> None:
+    """Decode the images or extract their features once, and make this data the default."""
     from colorfast.reports.text import data_line
 
-    prepared = colorfast.prepare_data(data)
-    click.echo(f"{data_line(prepared)}\nStore: {prepared['store']}\nCommands without --data use this data.")
+    for name, prepared in colorfast.prepare_data(**options).items():
+        stores = "".join(f"Store: {folder}\n" for folder in prepared["stores"])
+        click.echo(f"{data_line(prepared)}\n{stores}Commands without --data use this as {name}.")
 
 
 @data_commands.command()
+@name_argument
 @data_option
 @settings_option
-def info(data: Sequence[str], settings: dict[str, str]) -> None:
-    """Show objects, colours, split sizes, and which boxes are dropped and why."""
+def info(**options: Any) -> None:
+    """Show what the data holds, how it is split, and what is left out and why."""
     from colorfast.reports.text import data_table
 
-    click.echo(data_table(colorfast.data_info(data, settings=settings)))
+    click.echo("\n\n".join(data_table(*item) for item in colorfast.data_info(**options).items()))
 
 
 if __name__ == "__main__":

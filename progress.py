@@ -5,7 +5,7 @@ import sys
 from tqdm import tqdm
 
 
-def progress_bar(label: str, total: int, unit: str, *, done: int = 0, shown: bool = True) -> tqdm:
+def progress_bar(label: str, total: int | None, unit: str, *, done: int = 0, shown: bool = True) -> tqdm:
     """A bar with the time left, on stderr. It writes to a log file only twice a minute."""
     interval = 0.2 if sys.stderr.isatty() else 30
     return tqdm(

@@ -31,14 +31,17 @@ def resolve(
 ) -> dict[str, Any]:
     """A checked value for every field of `owners`: from `given`, else `defaults`, else the field itself."""
     chosen = {**(defaults or {}), **given}
-    values = {}
+    values: dict[str, Any] = {}
     for owner in owners:
         hints = get_type_hints(owner, include_extras=True)
         for item in fields(owner):
-            values[item.name] = check(item.name, chosen.get(item.name, item.default), hints[item.name])
+            default = values.get(item.name, item.default)  # owners that share a name share the first one's value
+            values[item.name] = check(item.name, chosen.get(item.name, default), hints[item.name])
     for name in given:
         if name not in values:
-            raise unknown_name("setting", name, values, f"The settings here are: {', '.join(sorted(values))}.")
+            raise unknown_name(
+                "setting", name, values, f"The settings here are: {', '.join(sorted(values)) or 'none'}."
+            )
     return values
 
 

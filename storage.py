@@ -10,6 +10,8 @@ from typing import BinaryIO
 from filelock import FileLock
 from platformdirs import user_cache_path
 
+from colorfast.errors import UserError
+
 
 def home() -> Path:
     """The folder of built-in worlds, prepared stores and registered data."""
@@ -46,3 +48,7 @@ def build_once(folder: Path, fill: Callable[[Path], None]) -> Path:
             finally:
                 shutil.rmtree(partial, ignore_errors=True)
     return folder
+
+
+def damaged_store(folder: Path, error: Exception) -> UserError:
+    return UserError(f"The store {folder} is damaged ({error}). Delete it to have it rebuilt.")

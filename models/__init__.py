@@ -2,5 +2,17 @@
 
 from colorfast.models.classifier import Classifier, ClassifierSettings, build_classifier
 from colorfast.models.inference import inference_copy
+from colorfast.models.mac import MacNetwork, MacSettings, SmacSettings, build_mac
+from colorfast.models.questions import Questions
 
-__all__ = ["Classifier", "ClassifierSettings", "build_classifier", "inference_copy"]
+__all__ = [
+    "Classifier",
+    "ClassifierSettings",
+    "MacNetwork",
+    "MacSettings",
+    "Questions",
+    "SmacSettings",
+    "build_classifier",
+    "build_mac",
+    "inference_copy",
+]

@@ -1,10 +1,12 @@
 """Every metric, as a pure function of a run's raw counts. docs/metrics.md gives the formulas."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import product
 
 import pandas as pd
 
 MODEL = "model"  # the `predictor` of counts that are not a blind baseline's
+FIRST_PHASE = "first phase"  # the `occasion` of the validation counts of a first phase
 Metrics = dict[str, float | None]
 
 
@@ -13,6 +15,46 @@ def run_metrics(counts: pd.DataFrame, test_sets: Sequence[str]) -> Metrics:
     counts = counts[counts["predictor"] == MODEL]
     tracked = counts[counts["test_set"] == test_sets[0]]
     return final_accuracies(counts, test_sets) | {"anytime": anytime_accuracy(tracked)} | transfer(tracked)
+
+
+def phase_metrics(counts: pd.DataFrame, test_sets: Sequence[str]) -> Metrics:
+    """The model's metrics in a scenario with a first phase. What needs a second phase is None without one."""
+    metrics = final_accuracies(counts[counts["predictor"] == MODEL], test_sets)
+    metrics |= {name: _mean(_accuracy(part, ["test_set"])) for name, part in _phase_parts(counts, test_sets)}
+
+    def difference(first: str, second: str) -> float | None:
+        minuend, subtrahend = metrics.get(first), metrics.get(second)
+        return None if minuend is None or subtrahend is None else minuend - subtrahend
+
+    return metrics | {
+        "zero_shot_gap": difference("a_before", "b_before"),
+        "gain": difference("b_after", "b_before"),
+        "forgetting": difference("a_before", "a_after"),
+        "bwt": difference("a_after", "a_before"),
+    }
+
+
+def phase_sizes(counts: pd.DataFrame, test_sets: Sequence[str]) -> dict[str, int]:
+    """The number of questions behind each of the accuracies before and after."""
+    return {name: int(part["total"].sum()) for name, part in _phase_parts(counts, test_sets)}
+
+
+def first_phase_curve(counts: pd.DataFrame) -> pd.Series:
+    """Validation accuracy by the number of first-phase examples trained on."""
+    return _accuracy(counts[counts["occasion"] == FIRST_PHASE], ["position"])
+
+
+def _phase_parts(counts: pd.DataFrame, test_sets: Sequence[str]) -> Iterator[tuple[str, pd.DataFrame]]:
+    points = counts[(counts["predictor"] == MODEL) & (counts["occasion"] == "curve")]
+    position = points["position"]
+    moments = {"before": position == 0, "after": (position > 0) & (position == position.max())}
+    for name, (moment, is_then) in product(test_sets, moments.items()):
+        part = points[is_then & (points["test_set"] == name)]
+        yield f"{name}_{moment}", part
+        for kind in sorted(set(points["group"]) - {"unknown"}):
+            yield f"{name}_{moment}_{kind}", part[part["group"] == kind]
+        for novelty in ("seen", "novel"):
+            yield f"{name}_{moment}_{novelty}_pairs", part[part["pairs"] == novelty]
 
 
 def baseline_metrics(counts: pd.DataFrame, test_sets: Sequence[str]) -> dict[str, Metrics]:
@@ -27,7 +69,8 @@ def curves(counts: pd.DataFrame) -> pd.DataFrame:
 
 
 def final_accuracies(counts: pd.DataFrame, test_sets: Sequence[str]) -> Metrics:
-    final = counts[(counts["occasion"] == "curve") & (counts["position"] == counts["position"].max())]
+    points = counts[counts["occasion"] == "curve"]
+    final = points[points["position"] == points["position"].max()]
     parts = {name: final[final["test_set"] == name] for name in test_sets}
     overall = {name: _mean(_accuracy(part, ["test_set"])) for name, part in parts.items()}
     return overall | {f"{name}_balanced": _mean(_accuracy(part, ["label"])) for name, part in parts.items()}

@@ -10,7 +10,7 @@ from typing import Any
 import pandas as pd
 
 from colorfast.errors import UserError
-from colorfast.reports.metrics import Metrics, curves
+from colorfast.reports.metrics import Metrics, curves, first_phase_curve
 from colorfast.storage import atomic_file
 
 FORMAT = 1
@@ -20,7 +20,7 @@ PREDICTIONS = "predictions.csv"
 WEIGHTS = "weights.safetensors"
 CHECKPOINT = "checkpoint.pt"
 
-_TEXT_COLUMNS = ["predictor", "occasion", "test_set", "example", "group", "label", "predicted"]
+_TEXT_COLUMNS = ["predictor", "occasion", "test_set", "example", "group", "pairs", "label", "predicted"]
 # A spreadsheet would run a name that starts like a formula, so such names are stored behind an apostrophe.
 _NEEDS_APOSTROPHE = r"^([=+\-@\t\r'])"
 
@@ -47,6 +47,10 @@ class Run:
     @cached_property
     def curves(self) -> pd.DataFrame:
         return curves(self.counts)
+
+    @cached_property
+    def first_phase_curve(self) -> pd.Series:
+        return first_phase_curve(self.counts)
 
 
 def is_finished(folder: Path) -> bool:

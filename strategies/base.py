@@ -1,11 +1,12 @@
 """What every strategy is: an Avalanche plugin whose fields are its settings."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, dataclass_transform
 
 import numpy as np
 from avalanche.core import SupervisedPlugin
+from torch import nn
 
 from colorfast.settings import NonNegative, setting
 
@@ -23,8 +24,16 @@ class Strategy(SupervisedPlugin):
         super().__init_subclass__(**kwargs)
         dataclass(cls, kw_only=True, eq=False)
 
-    def arrange(self, experiences: list[np.ndarray], random: np.random.Generator) -> list[np.ndarray]:
-        """The stream to train on, as rows. Only a bound such as `offline` has reason to change it."""
+    def check(self, model: nn.Module) -> None:
+        """Raise `UserError` if the settings do not fit `model`. It is called before any training."""
+
+    def arrange(
+        self, experiences: list[np.ndarray], earlier: np.ndarray, shuffle: Callable[[np.ndarray], np.ndarray]
+    ) -> list[np.ndarray]:
+        """The stream to train on, as rows. Only a bound such as `offline` has reason to change it.
+
+        `earlier` holds the rows of the first phase, if there was one.
+        """
         return experiences
 
 

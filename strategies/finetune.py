@@ -1,5 +1,7 @@
 from typing import Any
 
+from torch import nn
+
 from colorfast.errors import UserError, unknown_name
 from colorfast.settings import Positive, Rate, setting
 from colorfast.strategies.base import Strategy
@@ -15,22 +17,29 @@ class Finetune(Strategy):
 
     privileges = ("boundaries",)
 
+    def check(self, model: nn.Module) -> None:
+        self._frozen_layers(model)
+
     def before_training(self, trainer: Trainer, **kwargs: Any) -> None:
         if trainer.train_epochs not in (1, self.finetune_epochs):
             raise UserError("finetune does not use `epochs`. Set `finetune_epochs` instead.")
         trainer.train_epochs = self.finetune_epochs
         for group in trainer.optimizer.param_groups:
             group["lr"] = self.finetune_lr or group["lr"]
-
         # Avalanche hands every parameter to the optimiser, so freezing has to switch off the gradient.
-        layers = {name.removeprefix("network."): layer for name, layer in trainer.model.named_modules()}
+        self._frozen_layers(trainer.model).requires_grad_(False)
+
+    def before_training_exp(self, trainer: Trainer, **kwargs: Any) -> None:
+        trainer.optimizer.state.clear()  # Adam's moments and step count
+
+    def _frozen_layers(self, model: nn.Module) -> nn.Module:
+        layers = {name.removeprefix("network."): layer for name, layer in model.named_modules()}
+        frozen = nn.ModuleList()
         for name in filter(None, self.frozen.split("+")):
             if name not in layers:
                 outermost = ", ".join(layer for layer in layers if layer and "." not in layer)
                 raise unknown_name("layer", name, layers, f"The outermost layers are: {outermost}.")
-            layers[name].requires_grad_(False)
-        if not any(parameter.requires_grad for parameter in trainer.model.parameters()):
+            frozen.append(layers[name])
+        if set(frozen.parameters()) == set(model.parameters()):
             raise UserError(f"frozen={self.frozen} leaves nothing to train. Freeze fewer layers.")
-
-    def before_training_exp(self, trainer: Trainer, **kwargs: Any) -> None:
-        trainer.optimizer.state.clear()  # Adam's moments and step count
+        return frozen

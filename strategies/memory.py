@@ -26,7 +26,7 @@ class Reservoir:
         return len(self.rows)
 
     def add(self, rows: Iterable[int]) -> None:
-        for row in rows:
+        for row in rows if self.capacity else ():
             self.arrived += 1
             if len(self.rows) < self.capacity:
                 self.rows.append(int(row))

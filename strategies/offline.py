@@ -1,4 +1,4 @@
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import ClassVar
 
 import numpy as np
@@ -7,11 +7,13 @@ from colorfast.strategies.base import Strategy
 
 
 class Offline(Strategy):
-    """Several passes over the whole stream, shuffled: the upper bound."""
+    """Several passes over everything, a first phase included, shuffled: the upper bound."""
 
     privileges = ("whole stream",)
     defaults: ClassVar[Mapping[str, object]] = {"epochs": 5}
 
-    def arrange(self, experiences: list[np.ndarray], random: np.random.Generator) -> list[np.ndarray]:
+    def arrange(
+        self, experiences: list[np.ndarray], earlier: np.ndarray, shuffle: Callable[[np.ndarray], np.ndarray]
+    ) -> list[np.ndarray]:
         # Sorted first, so that the bound is the same however the stream was ordered.
-        return [random.permutation(np.sort(np.concatenate(experiences)))]
+        return [shuffle(np.sort(np.concatenate([earlier, *experiences])))]

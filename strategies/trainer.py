@@ -13,12 +13,12 @@ from avalanche.training.templates import SupervisedTemplate
 from torch import Tensor, nn
 
 from colorfast.errors import UserError
-from colorfast.seeding import generator
+from colorfast.seeding import Shuffle, generator, permute
 from colorfast.settings import Positive, Rate, setting
 from colorfast.strategies.base import MemoryStrategy
 from colorfast.strategies.memory import Reservoir
 
-Fetch = Callable[[np.ndarray, torch.device], list[Tensor]]  # rows -> [x, y, t]
+Fetch = Callable[[np.ndarray, torch.device], list[Any]]  # rows -> [x, y, t]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,7 +27,8 @@ class TrainerSettings:
 
     lr: Rate = setting(5e-5, "Adam's learning rate.")
     batch_size: Positive = setting(32, "Stream examples in a step. A batch never spans two experiences.")
-    epochs: Positive = setting(1, "Passes over each experience.")
+    epochs: Positive = setting(1, "Passes over each experience; in a scenario with a first phase, over that.")
+    clip: Rate | None = setting(None, "Limit each element of the gradient to this size, just before the step.")
 
 
 class Position(NamedTuple):
@@ -51,6 +52,7 @@ class Trainer(SupervisedTemplate):
         plugins: Sequence[SupervisedPlugin],
         seed: int,
         device: torch.device,
+        shuffle: Shuffle = permute,
     ) -> None:
         model.to(device)
         super().__init__(
@@ -63,7 +65,10 @@ class Trainer(SupervisedTemplate):
             plugins=list(plugins),
             evaluator=EvaluationPlugin(loggers=BaseLogger()),  # silent: the harness does the measuring
         )
+        self.make_optimizer()  # now, or Avalanche would do it at the first experience and wipe any loaded state
         self.fetch = fetch
+        self.shuffle = shuffle
+        self.clip = settings.clip
         self.seed = seed
         capacities = [plugin.memory for plugin in plugins if isinstance(plugin, MemoryStrategy)]
         self.memory = Reservoir(max(capacities, default=0), seed)
@@ -72,11 +77,11 @@ class Trainer(SupervisedTemplate):
         self.position = Position()
         self.start = Position()  # a resumed run skips what comes before this
 
-    def replay(self, count: int | None = None) -> list[Tensor]:
+    def replay(self, count: int | None = None) -> list[Any]:
         """A batch [x, y, t] from the memory: `count` examples, by default `batch_size`, or all it holds."""
         return self.fetch(self.memory.sample(count or self.train_mb_size), self.device)
 
-    def gradient_on(self, batch: list[Tensor], parameters: Sequence[Tensor]) -> Sequence[Tensor]:
+    def gradient_on(self, batch: list[Any], parameters: Sequence[Tensor]) -> Sequence[Tensor]:
         """The loss's gradient on another batch. It leaves `.grad` and BatchNorm's statistics as they were."""
         buffers = dict(self.model.named_buffers())
         kept = {name: buffer.clone() for name, buffer in buffers.items()}
@@ -110,6 +115,8 @@ class Trainer(SupervisedTemplate):
                 "so the run has no result. Lower the learning rate."
             )
         super()._before_update(**kwargs)
+        if self.clip:
+            nn.utils.clip_grad_value_(self.model.parameters(), self.clip)
 
     def _after_update(self, **kwargs: Any) -> None:
         if self.position.epoch == 0:  # an example arrives once, however many passes follow
@@ -129,12 +136,12 @@ class _Batches:
     def __len__(self) -> int:
         return -(-len(self.rows) // self.trainer.train_mb_size)
 
-    def __iter__(self) -> Iterator[list[Tensor]]:
+    def __iter__(self) -> Iterator[list[Any]]:
         trainer, size = self.trainer, self.trainer.train_mb_size
         experience, epoch, _ = trainer.position
         rows = self.rows
         if epoch > 0:
-            rows = generator(trainer.seed, f"experience {experience}, pass {epoch}").permutation(rows)
+            rows = trainer.shuffle(rows, generator(trainer.seed, f"experience {experience}, pass {epoch}"))
         for step in range(len(self)):
             if Position(experience, epoch, step) >= trainer.start:
                 trainer.position = Position(experience, epoch, step)

@@ -1,10 +1,12 @@
 import os
+import shutil
 
 import pytest
 from hypothesis import settings
 
+from colorfast.benchmarks.data import clevr_world
 from colorfast.benchmarks.data.gqa_world import write_world
-from support import REAL_SAMPLE
+from support import REAL_SAMPLES
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -29,8 +31,27 @@ def world(tmp_path_factory):
     return folder
 
 
+@pytest.fixture(scope="session")
+def solids(tmp_path_factory):
+    """Small copies of the built-in CLEVR and CoGenT worlds, in the folders `clevr` and `cogent`."""
+    folder, images = tmp_path_factory.mktemp("solids"), {"train": 20, "val": 6, "trainA": 30, "valA": 8, "valB": 25}
+    for name in ("clevr", "cogent"):
+        clevr_world.write_world(name, folder / name, images, progress=False)
+    return folder
+
+
 @pytest.fixture
-def real_sample():
-    if not REAL_SAMPLE.is_dir():
-        pytest.skip(f"no sample of real GQA at {REAL_SAMPLE}; set COLORFAST_GQA_SAMPLE to use one")
-    return REAL_SAMPLE
+def cogent_copy(solids, tmp_path):
+    return shutil.copytree(solids / "cogent", tmp_path / "copy")
+
+
+@pytest.fixture
+def real_samples():
+    if not REAL_SAMPLES.is_dir():
+        pytest.skip(f"no samples of real data at {REAL_SAMPLES}; set COLORFAST_SAMPLES to use some")
+    return REAL_SAMPLES
+
+
+@pytest.fixture
+def real_sample(real_samples):
+    return real_samples / "gqa"

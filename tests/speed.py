@@ -40,12 +40,30 @@ class Job:
         self.test = np.resize(np.concatenate(list(self.scenario.test_sets.values())), test_batches * batch_size)
         self.model = build_classifier(classes=25, settings=ClassifierSettings(batch_norm=batch_norm))
 
-    def rate(self, rows, work):
-        runtime.wait_for(self.device)
-        started = perf_counter()
-        work()
-        runtime.wait_for(self.device)
-        return len(rows) / (perf_counter() - started)
+
+def rate(work, rows, device):
+    runtime.wait_for(device)
+    started = perf_counter()
+    work(rows)
+    runtime.wait_for(device)
+    return len(rows) / (perf_counter() - started)
+
+
+def compare(baseline, time_baseline, time_ours, options, rounds):
+    click.echo(", ".join(f"{name} {value}" for name, value in options.items()))
+    with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
+        pairs = [[pool.submit(side, options).result() for side in (time_baseline, time_ours)] for _ in range(rounds)]
+    for work in ("training", "evaluation"):
+        theirs, ours = (statistics.median(pair[side][work] for pair in pairs) for side in (0, 1))
+        ratios = [fast[work] / slow[work] for slow, fast in pairs]
+        click.echo(
+            f"{work:<10}  {baseline} {theirs:6.1f}/s  colorfast {ours:6.1f}/s  "
+            f"median ratio {statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
+        )
+    theirs, ours = (side["logits"] for side in pairs[0])
+    click.echo(
+        f"The first logits differ by {np.linalg.norm(theirs - ours) / np.linalg.norm(theirs):.1e} of their norm."
+    )
 
 
 def time_stock(options):
@@ -55,9 +73,9 @@ def time_stock(options):
     model = stock_pipeline.ResNet34(25, job.model.frozen_statistics)
     model.load_state_dict(job.model.network.state_dict())
     strategy = stock_pipeline.naive(model, lr=job.settings.lr, batch_size=job.settings.batch_size, device=job.device)
-    folder = find_data(job.data).paths[0]
+    folder = find_data(job.data, ["gqa"]).source().paths[0]
     crops = [
-        stock_pipeline.Crops(folder, job.examples.ids[rows], job.examples.labels[rows], job.size)
+        stock_pipeline.Crops(folder, job.examples.ids(rows), job.examples.labels[rows], job.size)
         for rows in (job.warm_up, job.train, job.test)
     ]
     warm_up, train, test = map(stock_pipeline.as_experience, crops)
@@ -67,9 +85,9 @@ def time_stock(options):
             torch.stack([crops[2][i][0] for i in range(job.settings.batch_size)]).to(job.device)
         )
     strategy.train(warm_up, shuffle=False, num_workers=job.workers)
-    training = job.rate(job.train, lambda: strategy.train(train, shuffle=False, num_workers=job.workers))
+    training = rate(lambda rows: strategy.train(train, shuffle=False, num_workers=job.workers), job.train, job.device)
     strategy.eval(warm_up)
-    evaluation = job.rate(job.test, lambda: strategy.eval(test, num_workers=job.workers))
+    evaluation = rate(lambda rows: strategy.eval(test, num_workers=job.workers), job.test, job.device)
     return {"training": training, "evaluation": evaluation, "logits": logits.cpu().numpy()}
 
 
@@ -90,9 +108,9 @@ def time_colorfast(options):
         with torch.no_grad():
             logits = inference_copy(job.model)(job.examples.inputs(job.test[:size], job.device))
         trainer.train(warm_up)
-        training = job.rate(job.train, lambda: trainer.train(train))
+        training = rate(lambda rows: trainer.train(train), job.train, job.device)
         predict(job.model, job.examples, job.warm_up, size, job.device)
-        evaluation = job.rate(job.test, lambda: predict(job.model, job.examples, job.test, size, job.device))
+        evaluation = rate(lambda rows: predict(job.model, job.examples, rows, size, job.device), job.test, job.device)
         return {"training": training, "evaluation": evaluation, "logits": logits.cpu().numpy()}
 
 
@@ -107,18 +125,7 @@ def time_colorfast(options):
 @click.option("--stock-workers", default=0, help="Loader processes for the stock side.")
 @click.option("--rounds", default=5)
 def main(rounds, **options):
-    click.echo(", ".join(f"{name} {value}" for name, value in options.items()))
-    with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
-        pairs = [[pool.submit(side, options).result() for side in (time_stock, time_colorfast)] for _ in range(rounds)]
-    for work in ("training", "evaluation"):
-        stock, ours = (statistics.median(pair[side][work] for pair in pairs) for side in (0, 1))
-        ratios = [fast[work] / slow[work] for slow, fast in pairs]
-        click.echo(
-            f"{work:<10}  stock {stock:6.1f}/s  colorfast {ours:6.1f}/s  "
-            f"median ratio {statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
-        )
-    stock, ours = (side["logits"] for side in pairs[0])
-    click.echo(f"The first logits differ by {np.linalg.norm(stock - ours) / np.linalg.norm(stock):.1e} of their norm.")
+    compare("stock", time_stock, time_colorfast, options, rounds)
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ from torch import nn
 import colorfast
 
 ROOT = Path(__file__).resolve().parent.parent
-REAL_SAMPLE = Path(os.environ.get("COLORFAST_GQA_SAMPLE", ROOT.parent / "shared/data/gqa"))
+REAL_SAMPLES = Path(os.environ.get("COLORFAST_SAMPLES", ROOT.parent / "shared/data"))
 
 TINY_SPLIT = {"objects": 6, "novel_objects": 6}
 TINY = TINY_SPLIT | {"weights": "random", "batch_size": 4, "lr": 1e-3, "eval_points": 3}
@@ -61,3 +61,29 @@ def with_trained_norms(model):
 
 def relative_error(result, expected):
     return ((result - expected).norm() / expected.norm()).item()
+
+
+TINY_FEATURES = {"backbone": TINY_MODEL, "weights": "random", "image_size": 32}
+TINY_MAC = {"dim": 8, "steps": 2, "word_dim": 4, "epochs": 2, "batch_size": 32, "eval_points": 2}
+
+
+def tiny_mac_run(data, out, strategy="finetune", scenario="cogent", model="smac", seed=0, **settings):
+    second_phase = {} if scenario == "clevr" else {"finetune_epochs": 2}
+    options = {"model": model, "data": data, "seed": seed, "device": "cpu", "out": out, "progress": False}
+    return colorfast.run(scenario, strategy, settings=TINY_FEATURES | TINY_MAC | second_phase | settings, **options)
+
+
+def tiny_mac_scenario(data, name="cogent", seed=0, **settings):
+    options = {"data": data, "seed": seed, "device": "cpu", "progress": False}
+    return colorfast.build_scenario(name, settings=TINY_FEATURES | settings, **options)
+
+
+def records(folder, split, kind="questions"):
+    [path] = folder.rglob(f"CLEVR_{split}_{kind}.json")
+    return json.loads(path.read_bytes())[kind]
+
+
+def rewrite(folder, split, change, kind="questions"):
+    """Replace a CLEVR file's records by what `change` makes of them."""
+    [path] = folder.rglob(f"CLEVR_{split}_{kind}.json")
+    path.write_text(json.dumps({kind: change(records(folder, split, kind))}))

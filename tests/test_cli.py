@@ -46,14 +46,24 @@ def test_help_imports_nothing_heavy():
 
 def test_list_shows_names_settings_and_defaults():
     output = CliRunner().invoke(main, ["list"]).output
-    for expected in ("gqa-stationary", "agem", "resnet34", "memory=100", "lr=5e-05", "epochs=5", "world: 32"):
+    for expected in (
+        "gqa-stationary",
+        "agem",
+        "resnet34",
+        "memory=100",
+        "lr=5e-05",
+        "epochs=5",
+        "world: image_size=32",
+        "smac",
+        "finetune_epochs=10",
+    ):
         assert expected in output
 
 
 def test_data_prepare_then_info(world, own_home):
     assert CliRunner().invoke(main, ["data", "prepare", "--data", str(world)]).exit_code == 0
     output = CliRunner().invoke(main, ["data", "info", "--set", "objects=4"]).output
-    for expected in ("coloured box: 250", "Trained objects (4)", "no colour", "novel_combination"):
+    for expected in ("coloured box   250", "Trained objects (4)", "no colour", "novel_combination"):
         assert expected in output
 
 

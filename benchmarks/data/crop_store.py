@@ -17,10 +17,11 @@ import pandas as pd
 from PIL import Image
 
 from colorfast.benchmarks.data import gqa
+from colorfast.benchmarks.data.images import decode_image
 from colorfast.benchmarks.data.source import Source
 from colorfast.errors import UserError
 from colorfast.progress import progress_bar
-from colorfast.storage import atomic_file, build_once, home
+from colorfast.storage import atomic_file, build_once, damaged_store, home
 
 VERSION = 1  # raise it when the reader or the layout changes, so that old stores are not reused
 STANDARD_SIDE = 224
@@ -41,7 +42,7 @@ class CropStore:
             )
             self._pixels = np.memmap(folder / "pixels.bin", np.uint8, "r", shape=(summary["bytes"],))
         except (OSError, ValueError) as error:
-            raise UserError(f"The store {folder} is damaged ({error}). Delete it to have it rebuilt.") from None
+            raise damaged_store(folder, error) from None
         self.fingerprint: str = summary["fingerprint"]
         self.dropped: dict[str, int] = summary["dropped"]
         self._layout = self.boxes[["offset", "width", "height"]].to_numpy()
@@ -61,9 +62,8 @@ class CropStore:
 
 def open_store(source: Source, image_size: int = STANDARD_SIDE, *, progress: bool = True) -> CropStore:
     """The store of `source`, built first if these files have not been prepared as they now are."""
-    gqa.require_graphs(source)
     max_side = max(STANDARD_SIDE, image_size)
-    key = sha256(repr((VERSION, max_side, source.stamps(".jpg"))).encode())
+    key = sha256(repr((VERSION, max_side, source.stamps(source.names(".jpg")))).encode())
     for name in gqa.GRAPH_FILES.values():
         key.update(source.read(name))
     folder = home() / "stores" / f"gqa-{key.hexdigest()[:16]}"
@@ -107,7 +107,7 @@ def _cut_out(
 ) -> tuple[bytes, list[tuple[gqa.Box, tuple[int, int], Image.Image]]]:
     """A digest of the scene, and for each visible box its size in the image and its stored crop."""
     content = source.read(scene.file_name)
-    image = gqa.decode_image(content, source.locate(scene.file_name))
+    image = decode_image(content, source.locate(scene.file_name))
     crops = []
     for box in scene.boxes:
         if corners := gqa.clip(box, image):

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterator
 from functools import lru_cache
-from io import BytesIO
 from typing import NamedTuple
 from unicodedata import normalize
 
@@ -57,15 +56,6 @@ class Scene(NamedTuple):
         return f"{self.image_id}.jpg"
 
 
-def require_graphs(source: Source) -> None:
-    for name in GRAPH_FILES.values():
-        if name not in source:
-            raise UserError(
-                f"There is no {name} in {source}. GQA is sceneGraphs.zip and images.zip, zipped or unpacked: "
-                "name a folder that holds both, or give --data once for each."
-            )
-
-
 def read_scenes(source: Source, dropped: Counter[str]) -> list[Scene]:
     """The images that have coloured boxes, in an order that does not depend on the files' own."""
     scenes: dict[str, Scene] = {}
@@ -87,14 +77,6 @@ def read_scenes(source: Source, dropped: Counter[str]) -> list[Scene]:
             "it lies elsewhere."
         )
     return coloured
-
-
-def decode_image(content: bytes, location: str) -> Image.Image:
-    try:
-        return Image.open(BytesIO(content)).convert("RGB")
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        reason = "it is not an image" if isinstance(error, Image.UnidentifiedImageError) else error
-        raise UserError(f"Cannot decode {location}: {reason}. Replace it with a whole copy.") from None
 
 
 def clip(box: Box, image: Image.Image) -> tuple[int, int, int, int] | None:

@@ -3,7 +3,7 @@
 import os
 import zlib
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -61,6 +61,8 @@ class Source(ExitStack):
                 raise UserError(f"The data path {path} does not exist. Name a folder, the zips, or 'builtin'.")
             if path.is_dir():
                 self._add_folder(path)
+            elif path.suffix.lower() == ".json":
+                self._copies[path.name].append(LooseFile(str(path)))
             else:
                 self._add_zip(path)
         return self
@@ -86,11 +88,12 @@ class Source(ExitStack):
                 )
         return content
 
-    def stamps(self, suffix: str) -> list[tuple[str, tuple[int, ...]]]:
-        """Cheap evidence of change, for every file whose name ends in `suffix`."""
-        return sorted(
-            (name, copy.stamp()) for name, copies in self._copies.items() if name.endswith(suffix) for copy in copies
-        )
+    def names(self, suffix: str) -> list[str]:
+        return [name for name in self._copies if name.endswith(suffix)]
+
+    def stamps(self, names: Iterable[str]) -> list[tuple[str, tuple[int, ...]]]:
+        """Cheap evidence that one of these files has changed."""
+        return sorted((name, copy.stamp()) for name in names for copy in self._copies[name])
 
     def _is_new(self, path: Path) -> bool:
         """False on a second visit, which symbolic links can cause, even in a loop."""

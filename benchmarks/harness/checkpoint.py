@@ -16,6 +16,13 @@ from colorfast.strategies.trainer import Position, Trainer
 SECONDS_BETWEEN_SAVES = 120.0
 
 
+def read_tensors(path: Path) -> dict[str, Any]:
+    try:
+        return torch.load(path, map_location="cpu", weights_only=True)
+    except Exception:  # a damaged archive can fail in any of the reader's layers
+        raise UserError(f"The checkpoint {path} is damaged. Delete it to have its training done again.") from None
+
+
 class Checkpointer(SupervisedPlugin):
     """Goes after every other plugin, Avalanche's clock included, so that it sees each step finished."""
 
@@ -23,7 +30,7 @@ class Checkpointer(SupervisedPlugin):
         super().__init__()
         self.path = path
         self.evaluator = evaluator
-        self._waiting = self._read() if path.exists() else None
+        self._waiting = read_tensors(path) if path.exists() else None
         self.start = Position(*self._waiting["position"]) if self._waiting else Position()
         self.examples_trained: int = self._waiting["examples_trained"] if self._waiting else 0
         self._earlier_seconds = 0.0
@@ -73,12 +80,6 @@ class Checkpointer(SupervisedPlugin):
         with atomic_file(self.path) as file:
             torch.save(state, file)
         self._since = perf_counter()
-
-    def _read(self) -> dict[str, Any]:
-        try:
-            return torch.load(self.path, map_location="cpu", weights_only=True)
-        except Exception:  # a damaged archive can fail in any of the reader's layers
-            raise UserError(f"The checkpoint {self.path} is damaged. Delete it to start the run again.") from None
 
     def _restore(self, trainer: Trainer, state: dict[str, Any]) -> None:
         trainer.examples_trained = state["examples_trained"]

@@ -18,8 +18,6 @@ from colorfast.reports.metrics import MODEL
 from colorfast.settings import Positive, setting
 from colorfast.strategies import Trainer
 
-_COLUMNS = ["predictor", "occasion", "position", "test_set", "group", "label", "arrived", "correct", "total"]
-
 
 @dataclass(frozen=True, kw_only=True)
 class EvaluationSettings:
@@ -36,7 +34,10 @@ def predict(
     """The label that `model` gives each row. Neither the model nor any random generator changes."""
     with private_randomness(device):
         frozen = inference_copy(model)
-        batches = (rows[start : start + batch_size] for start in range(0, len(rows), batch_size))
+        # A batch ends where an image does, so that no image is computed twice.
+        images = np.arange(len(rows)) if examples.images is None else examples.images[rows]
+        starts = np.flatnonzero(np.diff(images)) + 1
+        batches = np.split(rows, starts[np.diff(starts // batch_size, prepend=0) > 0])
         logits = torch.cat([frozen(examples.inputs(batch, device)) for batch in batches])
     if not logits.isfinite().all():
         raise UserError(
@@ -54,7 +55,14 @@ class Evaluator(SupervisedPlugin):
         self.settings = settings
         self.total = 0  # examples that the run will train on, over all passes
         self.counts: list[list[Any]] = []
-        self.arrived: set[int] = set()
+        examples, first_phase = scenario.examples, scenario.first_phase
+        # What counts are broken down by: for each column, every row's index into a list of names.
+        self._columns = {
+            "group": (examples.groups, examples.group_names),
+            **examples.facets,
+            "label": (examples.labels, examples.label_names),
+        }
+        self.arrived = set(examples.groups[first_phase.rows].tolist() if first_phase else ())
         self.latest = np.full(len(scenario.examples), -1)  # the latest prediction for each row
         self.examples_tested = 0
         self.seconds = 0.0
@@ -85,23 +93,30 @@ class Evaluator(SupervisedPlugin):
             self._count(MODEL, occasion, trainer.examples_trained, name, part, predicted)
 
     def after_training(self, trainer: Trainer, **kwargs: Any) -> None:
-        for baseline, predicted in self.scenario.blind_predictions.items():
+        if not self.scenario.experiences:  # nothing follows the first phase
+            self._add_curve_point(trainer)
+
+    def add_blind_baselines(self, position: int) -> None:
+        tested = np.concatenate(list(self.scenario.test_sets.values()))
+        predicted = np.full(len(self.scenario.examples), -1)
+        for baseline, answer in self.scenario.blind_baselines.items():
+            predicted[tested] = answer(tested)
             for name, rows in self.scenario.test_sets.items():
-                self._count(baseline, "curve", trainer.examples_trained, name, rows, predicted)
+                self._count(baseline, "curve", position, name, rows, predicted)
 
     def counts_table(self) -> pd.DataFrame:
-        return pd.DataFrame(self.counts, columns=_COLUMNS)
+        columns = ["predictor", "occasion", "position", "test_set", *self._columns, "arrived", "correct", "total"]
+        return pd.DataFrame(self.counts, columns=columns)
 
     def predictions_table(self) -> pd.DataFrame:
         examples, sets = self.scenario.examples, self.scenario.test_sets
-        rows, labels = np.concatenate(list(sets.values())), np.array(examples.label_names)
+        rows = np.concatenate(list(sets.values()))
         return pd.DataFrame(
             {
                 "test_set": np.repeat(list(sets), [len(part) for part in sets.values()]),
-                "example": examples.ids[rows],
-                "group": np.array(examples.group_names)[examples.groups[rows]],
-                "label": labels[examples.labels[rows]],
-                "predicted": labels[self.latest[rows]],
+                "example": examples.ids(rows),
+                **{column: np.array(names)[codes[rows]] for column, (codes, names) in self._columns.items()},
+                "predicted": np.array(examples.label_names)[self.latest[rows]],
             }
         )
 
@@ -134,12 +149,12 @@ class Evaluator(SupervisedPlugin):
     def _count(
         self, predictor: str, occasion: str, position: int, test_set: str, rows: np.ndarray, predicted: np.ndarray
     ) -> None:
-        examples = self.scenario.examples
-        labels = examples.labels[rows]
-        cells, cell_of = np.unique(examples.groups[rows] * len(examples.label_names) + labels, return_inverse=True)
+        codes, names = zip(*self._columns.values(), strict=True)
+        shape = tuple(map(len, names))
+        cells, cell_of = np.unique(np.ravel_multi_index([own[rows] for own in codes], shape), return_inverse=True)
         totals = np.bincount(cell_of, minlength=len(cells))
-        corrects = np.bincount(cell_of[predicted[rows] == labels], minlength=len(cells))
-        for cell, correct, total in zip(cells.tolist(), corrects.tolist(), totals.tolist(), strict=True):
-            group, label = divmod(cell, len(examples.label_names))
-            names = [examples.group_names[group], examples.label_names[label]]
-            self.counts.append([predictor, occasion, position, test_set, *names, group in self.arrived, correct, total])
+        corrects = np.bincount(cell_of[predicted[rows] == self.scenario.examples.labels[rows]], minlength=len(cells))
+        for *cell, correct, total in np.column_stack([*np.unravel_index(cells, shape), corrects, totals]).tolist():
+            named = [own[index] for own, index in zip(names, cell, strict=True)]
+            arrived = cell[0] in self.arrived
+            self.counts.append([predictor, occasion, position, test_set, *named, arrived, correct, total])

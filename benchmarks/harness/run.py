@@ -1,36 +1,38 @@
 """One run, from its plan to its folder."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import pandas as pd
 import safetensors.torch
 import torch
-from avalanche.core import SupervisedPlugin
 from filelock import FileLock, Timeout
+from torch import nn
 from tqdm import tqdm
 
 from colorfast.benchmarks.data.catalog import DataChoice
 from colorfast.benchmarks.harness import runtime
-from colorfast.benchmarks.harness.checkpoint import Checkpointer
-from colorfast.benchmarks.harness.evaluation import EvaluationSettings, Evaluator, predict
-from colorfast.benchmarks.harness.plan import Plan, make_plan
-from colorfast.benchmarks.scenarios.gqa import SCENARIOS
+from colorfast.benchmarks.harness.datasets import SCENARIOS
+from colorfast.benchmarks.harness.evaluation import EvaluationSettings, predict
+from colorfast.benchmarks.harness.first_phase import load_first_phase
+from colorfast.benchmarks.harness.plan import QUESTION_MODELS, Plan, make_plan
+from colorfast.benchmarks.harness.training import Trained, train
 from colorfast.benchmarks.scenarios.scenario import Scenario
 from colorfast.errors import UserError
-from colorfast.models import Classifier, ClassifierSettings, build_classifier
-from colorfast.progress import progress_bar
+from colorfast.models import ClassifierSettings, build_classifier, build_mac
 from colorfast.reports import record
-from colorfast.reports.metrics import baseline_metrics, run_metrics
+from colorfast.reports.metrics import baseline_metrics, phase_metrics, phase_sizes, run_metrics
 from colorfast.reports.text import data_line
-from colorfast.seeding import generator, torch_seed
+from colorfast.seeding import generator
 from colorfast.settings import build
 from colorfast.storage import atomic_file
-from colorfast.strategies import STRATEGIES, Trainer, TrainerSettings
+from colorfast.strategies import STRATEGIES, Naive, Strategy
 
 
 def run(
@@ -53,26 +55,28 @@ def run(
     say = tqdm.write if progress else lambda line: None
     plan = make_plan(scenario, strategy, model, data, seed, settings or {})
     chosen_device = runtime.choose_device(str(device))
-    loaded = build(SCENARIOS[scenario], plan.settings).load(plan.data, plan.seed, progress=progress)
-    say(data_line(loaded.data))
-
-    folder = Path(out).expanduser() / plan.folder_name(loaded.data["fingerprint"])
-    if record.is_finished(folder):
-        say("This run is already finished.")
-        return record.load_run(folder)
-    say(f"Loading {plan.model}, with weights={plan.settings['weights']}.")
     with runtime.fast_and_repeatable(), runtime.private_randomness(chosen_device):
-        network = _build_model(plan, loaded)
+        loaded = build(SCENARIOS[scenario], plan.settings).load(plan.data, plan.seed, chosen_device, progress)
+        say(data_line(loaded.data))
+        folder = Path(out).expanduser() / plan.folder_name(loaded.data["fingerprint"])
+        if record.is_finished(folder):
+            say("This run is already finished.")
+            return record.load_run(folder)
+
+        network = _build_model(plan, loaded, say)
         with _claim(folder):
             if not record.is_finished(folder):  # by another process, since the check above
                 say(f"{'Resuming' if (folder / record.CHECKPOINT).exists() else 'Starting'} on {chosen_device}.")
-                _train(plan, loaded, network, chosen_device, folder, progress)
+                _train(plan, loaded, network, chosen_device, folder, say, progress)
     return record.load_run(folder)
 
 
-def _build_model(plan: Plan, scenario: Scenario) -> Classifier:
-    settings, classes = build(ClassifierSettings, plan.settings), len(scenario.examples.label_names)
-    model = build_classifier(plan.model, classes=classes, seed=plan.seed, settings=settings)
+def _build_model(plan: Plan, scenario: Scenario, say: Callable[[str], None]) -> nn.Module:
+    sizes: dict[str, Any] = {"classes": len(scenario.examples.label_names), **scenario.input_sizes}
+    if plan.model in QUESTION_MODELS:
+        return build_mac(build(QUESTION_MODELS[plan.model], plan.settings), seed=plan.seed, **sizes)
+    say(f"Loading {plan.model}, with weights={plan.settings['weights']}.")
+    model = build_classifier(plan.model, seed=plan.seed, settings=build(ClassifierSettings, plan.settings), **sizes)
     try:
         predict(model, scenario.examples, scenario.experiences[0][:1], 1, torch.device("cpu"))
     except (AssertionError, RuntimeError) as error:
@@ -100,68 +104,68 @@ def _claim(folder: Path) -> Iterator[None]:
 
 
 def _train(
-    plan: Plan, scenario: Scenario, model: Classifier, device: torch.device, folder: Path, progress: bool
+    plan: Plan,
+    scenario: Scenario,
+    model: nn.Module,
+    device: torch.device,
+    folder: Path,
+    say: Callable[[str], None],
+    progress: bool,
 ) -> None:
-    strategy = build(STRATEGIES[plan.strategy], plan.settings)
-    stream = strategy.arrange(scenario.experiences, generator(plan.seed, "arrange"))
-    scenario = replace(scenario, experiences=stream)
-    trainer = Trainer(
-        model=model,
-        fetch=scenario.examples.batch,
-        settings=build(TrainerSettings, plan.settings),
-        plugins=[strategy],
+    strategy: Strategy = Naive()
+    if scenario.experiences:
+        strategy = build(STRATEGIES[plan.strategy], plan.settings)
+        strategy.check(model)
+        earlier = scenario.first_phase.rows if scenario.first_phase else np.empty(0, int)
+        random = generator(plan.seed, "arrange")
+        stream = strategy.arrange(scenario.experiences, earlier, lambda rows: scenario.shuffle(rows, random))
+    else:
+        stream = []
+    first_phase = load_first_phase(plan, scenario, model, device, say, progress) if scenario.first_phase else {}
+    trained = train(
+        replace(scenario, experiences=stream),
+        model,
+        strategy,
+        settings=plan.stream_settings(),
+        evaluation=build(EvaluationSettings, plan.settings),
         seed=plan.seed,
         device=device,
+        checkpoint=folder / record.CHECKPOINT,
+        label="Training",
+        progress=progress,
+        moments=first_phase.get("moments"),
     )
-    evaluator = Evaluator(scenario, build(EvaluationSettings, plan.settings))
-    checkpointer = Checkpointer(folder / record.CHECKPOINT, evaluator)
-    remaining = list(scenario.benchmark.train_stream)[checkpointer.start.experience :]
-    torch.manual_seed(torch_seed(plan.seed, "training"))  # for dropout
-    with closing(_Progress(evaluator, checkpointer.examples_trained, progress)) as bar:
-        trainer.plugins += [evaluator, bar, checkpointer]
-        trainer.train(remaining)
+    _save(plan, strategy, trained, first_phase, folder)
+    (folder / record.CHECKPOINT).unlink(missing_ok=True)
 
-    cost = {
-        "train_examples": trainer.examples_trained,
-        "train_seconds": checkpointer.seconds - evaluator.seconds,
-        "eval_examples": evaluator.examples_tested,
-        "eval_seconds": evaluator.seconds,
-        "memory_bytes": len(trainer.memory) * scenario.examples.bytes_each,
-        "peak_ram_bytes": checkpointer.peak_ram_bytes,
-    }
-    observed = {"several passes": trainer.train_epochs > 1, "stored examples": len(trainer.memory) > 0}
+
+def _save(plan: Plan, strategy: Strategy, trained: Trained, first_phase: dict[str, Any], folder: Path) -> None:
+    trainer, evaluator, cost = trained
+    scenario = evaluator.scenario
+    evaluator.add_blind_baselines(trainer.examples_trained)
     counts, test_sets = evaluator.counts_table(), list(scenario.test_sets)
+    sizes = {"train": sum(map(len, scenario.experiences)), "experiences": len(scenario.experiences)}
+    sizes |= {name: len(rows) for name, rows in scenario.test_sets.items()}
+    if scenario.first_phase:
+        counts = pd.concat([pd.DataFrame(first_phase["counts"]).astype(counts.dtypes), counts], ignore_index=True)
+        sizes |= {"first_phase": len(scenario.first_phase.rows)} | phase_sizes(counts, test_sets)
+        if not scenario.experiences:  # the first phase is all the training there is
+            sizes["train"] = sizes["first_phase"]
+            cost |= {name: first_phase["summary"]["cost"][name] for name in ("train_examples", "train_seconds")}
+    several_passes = bool(scenario.experiences) and trainer.train_epochs > 1
+    observed = {"several passes": several_passes, "stored examples": len(trainer.memory) > 0}
     result = plan.identity() | {
         "data": scenario.data,
         "privileges": [*strategy.privileges, *(name for name, used in observed.items() if used)],
         "evaluated_on": plan.settings["evaluate_on"],
         "test_sets": test_sets,
-        "metrics": run_metrics(counts, test_sets),
+        "metrics": (phase_metrics if scenario.first_phase else run_metrics)(counts, test_sets),
         "baselines": baseline_metrics(counts, test_sets),
-        "sizes": {"train": sum(map(len, stream)), "experiences": len(stream)}
-        | {name: len(rows) for name, rows in scenario.test_sets.items()},
+        "sizes": sizes,
         "cost": cost,
+        "first_phase": first_phase.get("summary"),
         "finished": datetime.now(UTC).isoformat(timespec="seconds"),
     }
     with atomic_file(folder / record.WEIGHTS) as file:
-        file.write(safetensors.torch.save({name: t.contiguous() for name, t in model.state_dict().items()}))
-    record.save_run(folder, result | runtime.environment(device), counts, evaluator.predictions_table())
-    checkpointer.path.unlink(missing_ok=True)
-
-
-class _Progress(SupervisedPlugin):
-    def __init__(self, evaluator: Evaluator, done: int, shown: bool) -> None:
-        super().__init__()
-        self.evaluator, self.done, self.shown = evaluator, done, shown
-        self.bar: tqdm | None = None
-
-    def before_training(self, trainer: Trainer, **kwargs: Any) -> None:
-        self.bar = progress_bar("Training", self.evaluator.total, "examples", done=self.done, shown=self.shown)
-
-    def after_training_iteration(self, trainer: Trainer, **kwargs: Any) -> None:
-        if self.bar is not None:
-            self.bar.update(len(trainer.mb_rows))
-
-    def close(self) -> None:
-        if self.bar is not None:
-            self.bar.close()
+        file.write(safetensors.torch.save({name: t.contiguous() for name, t in trainer.model.state_dict().items()}))
+    record.save_run(folder, result | runtime.environment(trainer.device), counts, evaluator.predictions_table())

@@ -3,34 +3,34 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar
 
 import numpy as np
 import torch
 from msgspec import Meta
 from torch import Tensor
 
-from colorfast.benchmarks.data.catalog import BUILTIN, Data, DataChoice, find_data
-from colorfast.benchmarks.data.crop_store import CropStore
+from colorfast.benchmarks.data.catalog import Data
+from colorfast.benchmarks.data.crop_store import CropStore, open_store
 from colorfast.benchmarks.data.gqa import COLOURS
 from colorfast.benchmarks.scenarios.gqa_split import Split, SplitSettings, split_boxes
+from colorfast.benchmarks.scenarios.recipe import Recipe
 from colorfast.benchmarks.scenarios.scenario import Examples, Scenario
-from colorfast.errors import UserError, unknown_name
+from colorfast.errors import UserError
 from colorfast.seeding import generator
-from colorfast.settings import NonNegative, build, check, resolve, setting
+from colorfast.settings import setting
 
 
 @dataclass(frozen=True, kw_only=True)
-class GqaNonstationary(SplitSettings):
+class GqaNonstationary(SplitSettings, Recipe):
     """Name each box's colour, one object after another."""
 
     image_size: Annotated[int, Meta(ge=8, le=1024)] = setting(224, "Side of the square that a crop becomes.")
-    evaluate_on: Literal["test", "validation"] = setting("test", "Use `validation` to choose settings.")
 
-    version = 1  # raise it with any change that moves an example or its place in the stream
+    version = 1
     default_model = "resnet34"
-    # On the built-in world a run should take minutes on two cores.
-    builtin_defaults = (("image_size", 32), ("batch_size", 10))
+    data_sets = ("gqa",)
+    builtin_defaults: ClassVar[Mapping[str, object]] = {"image_size": 32, "batch_size": 10}
 
     def arrange(self, split: Split, seed: int) -> list[np.ndarray]:
         random = generator(seed, "stream")
@@ -38,8 +38,9 @@ class GqaNonstationary(SplitSettings):
         order = random.permutation(split.trained_objects)
         return [random.permutation(split.train[objects == item]) for item in order]
 
-    def load(self, data: Data, seed: int, *, progress: bool = True) -> Scenario:
-        store = data.store(self.image_size, progress=progress)
+    def load(self, data: Data, seed: int, device: torch.device, progress: bool) -> Scenario:
+        with data.source(progress=progress) as source:
+            store = open_store(source, self.image_size, progress=progress)
         split = split_boxes(store.boxes, self)
         test_sets = split.test if self.evaluate_on == "test" else split.validation
         if not any(len(rows) for rows in test_sets.values()):
@@ -51,7 +52,7 @@ class GqaNonstationary(SplitSettings):
         examples = Examples(
             inputs=partial(_images, store, self.image_size),
             bytes_each=3 * self.image_size**2 + 1,
-            ids=(store.boxes["image"] + "/" + store.boxes["object_id"]).to_numpy(),
+            ids=(store.boxes["image"] + "/" + store.boxes["object_id"]).to_numpy().__getitem__,
             labels=colours,
             label_names=COLOURS,
             groups=split.object_of,
@@ -61,8 +62,8 @@ class GqaNonstationary(SplitSettings):
             examples=examples,
             experiences=self.arrange(split, seed),
             test_sets=test_sets,
-            blind_predictions=_blind_predictions(split, colours),
-            data=data.describe(store),
+            blind_baselines={name: labels.__getitem__ for name, labels in _blind_predictions(split, colours).items()},
+            data=data.describe(store.fingerprint),
         )
 
 
@@ -75,33 +76,6 @@ class GqaStationary(GqaNonstationary):
         by_object = super().arrange(split, seed)
         shuffled = generator(seed, "stationary stream").permutation(split.train)
         return np.split(shuffled, np.cumsum([len(rows) for rows in by_object[:-1]], dtype=int))
-
-
-SCENARIOS = {"gqa-nonstationary": GqaNonstationary, "gqa-stationary": GqaStationary}
-
-
-def find_scenario(name: str) -> type[GqaNonstationary]:
-    if name not in SCENARIOS:
-        raise unknown_name("scenario", name, SCENARIOS)
-    return SCENARIOS[name]
-
-
-def data_defaults(recipe: type[GqaNonstationary], data: Data) -> dict[str, object]:
-    return dict(recipe.builtin_defaults) if data.name == BUILTIN else {}
-
-
-def build_scenario(
-    name: str,
-    *,
-    data: DataChoice = None,
-    seed: int = 0,
-    settings: Mapping[str, object] | None = None,
-    progress: bool = True,
-) -> Scenario:
-    """The scenario that `run` would use. Its `benchmark` works with any Avalanche strategy."""
-    recipe, found = find_scenario(name), find_data(data)
-    values = resolve([recipe], settings or {}, data_defaults(recipe, found))
-    return build(recipe, values).load(found, check("seed", seed, NonNegative), progress=progress)
 
 
 def _images(store: CropStore, size: int, rows: np.ndarray, device: torch.device) -> Tensor:

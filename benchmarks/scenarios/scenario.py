@@ -1,30 +1,34 @@
 """What the trainer and the harness know about a scenario. Nothing here is particular to one data set."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from avalanche.benchmarks import CLScenario, benchmark_from_datasets
 from avalanche.benchmarks.utils import DataAttribute, TaskAwareSupervisedClassificationDataset
 from avalanche.benchmarks.utils.data_attribute import TaskLabels
-from torch import Tensor
+
+from colorfast.seeding import Shuffle, permute
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Examples:
     """A table of examples. Streams, test sets and the replay memory are all lists of its rows."""
 
-    inputs: Callable[[np.ndarray, torch.device], Tensor]  # the x of many rows, in one call
+    inputs: Callable[[np.ndarray, torch.device], Any]  # the x of many rows, in one call
     bytes_each: int  # what keeping one example would take
-    ids: np.ndarray
+    ids: Callable[[np.ndarray], Sequence[str]]
     labels: np.ndarray
     label_names: Sequence[str]
-    groups: np.ndarray  # what results are broken down by: on GQA, the object
+    groups: np.ndarray  # what results are broken down by: the object, or the type of question
     group_names: Sequence[str]
+    facets: Mapping[str, tuple[np.ndarray, Sequence[str]]] = field(default_factory=dict)  # more of the same, by name
+    images: np.ndarray | None = None  # where rows share images, each one's: such rows are tested together
 
-    def batch(self, rows: np.ndarray, device: torch.device) -> list[Tensor]:
+    def batch(self, rows: np.ndarray, device: torch.device) -> list[Any]:
         """Avalanche's [x, y, t]. The task label t is always 0: no model is told the group."""
         labels = torch.as_tensor(self.labels[rows], dtype=torch.int64, device=device)
         return [self.inputs(rows, device), labels, torch.zeros_like(labels)]
@@ -33,21 +37,34 @@ class Examples:
     def __len__(self) -> int:
         return len(self.labels)
 
-    def __getitem__(self, row: int) -> tuple[Tensor, int]:
+    def __getitem__(self, row: int) -> tuple[Any, int]:
         return self.inputs(np.array([row]), torch.device("cpu"))[0], int(self.labels[row])
+
+
+class FirstPhase(NamedTuple):
+    """Plain training that comes before the stream, and that no strategy governs."""
+
+    rows: np.ndarray
+    validation: np.ndarray
+    fingerprint: str  # of the data that it depends on
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Scenario:
     examples: Examples
+    first_phase: FirstPhase | None = None
     experiences: list[np.ndarray]  # rows, in the order they arrive
     test_sets: dict[str, np.ndarray]  # forgetting and transfer are measured on the first
-    blind_predictions: dict[str, np.ndarray]  # for each baseline that sees no image, a label per row
-    data: dict[str, str]  # name, fingerprint and origin
+    blind_baselines: dict[str, Callable[[np.ndarray], np.ndarray]]  # from rows to labels, without the image
+    data: dict[str, Any]  # name, fingerprint, origin and paths
+    shuffle: Shuffle = permute  # how an experience is reordered for another pass
+    input_sizes: dict[str, Any] = field(default_factory=dict)  # what a model's builder must know about x
 
     @cached_property
     def taught_groups(self) -> list[int] | None:
         """The group of each experience, if each teaches one of its own; otherwise None."""
+        if self.first_phase:
+            return None
         groups = [set(self.examples.groups[rows].tolist()) for rows in self.experiences]
         is_sorted = all(len(found) == 1 for found in groups) and len(set().union(*groups)) == len(groups)
         return [found.pop() for found in groups] if is_sorted else None
@@ -65,7 +82,7 @@ class Scenario:
             ],
         )
         streams = {name: [rows] for name, rows in self.test_sets.items() if len(rows)}
-        streams["train"] = self.experiences
+        streams["train"] = [self.first_phase.rows, *self.experiences] if self.first_phase else self.experiences
         return benchmark_from_datasets(
             **{name: [dataset.subset(rows.tolist()) for rows in stream] for name, stream in streams.items()}
         )

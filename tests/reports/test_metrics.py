@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from colorfast.reports.metrics import baseline_metrics, curves, run_metrics
+from colorfast.reports.metrics import baseline_metrics, curves, phase_metrics, run_metrics
 
 SETS = ["seen", "novel"]
 
@@ -74,3 +74,23 @@ def test_balanced_accuracy_weighs_colours_equally_and_transfer_needs_a_sorted_st
     metrics = run_metrics(pd.DataFrame(rows), SETS)
     assert (metrics["seen"], metrics["seen_balanced"]) == pytest.approx((0.74, (0.8 + 0.2) / 2))
     assert metrics["forgetting"] is metrics["bwt"] is metrics["fwt"] is None
+
+
+def test_phase_metrics_on_a_hand_worked_table():
+    columns = ["predictor", "occasion", "position", "test_set", "group", "pairs", "correct", "total"]
+    rows = [
+        ("model", "first phase", 900, "validation", "count", "seen", 1, 10),
+        ("model", "curve", 0, "a", "count", "seen", 9, 10),
+        ("model", "curve", 0, "b", "count", "novel", 2, 10),
+        ("model", "curve", 0, "b", "exist", "seen", 8, 10),
+        ("model", "curve", 25, "a", "count", "seen", 10, 10),
+        ("model", "curve", 50, "a", "count", "seen", 7, 10),
+        ("model", "curve", 50, "b", "count", "novel", 7, 10),
+        ("model", "curve", 50, "b", "exist", "seen", 9, 10),
+        ("question only", "curve", 50, "a", "count", "seen", 3, 10),
+    ]
+    expected = {"a_before": 0.9, "a_after": 0.7, "b_before": 0.5, "b_after": 0.8, "a": 0.7, "b": 0.8}
+    expected |= {"zero_shot_gap": 0.4, "gain": 0.3, "forgetting": 0.2, "bwt": -0.2}
+    expected |= {"b_before_novel_pairs": 0.2, "b_after_seen_pairs": 0.9, "b_after_count": 0.7, "a_after_exist": None}
+    found = phase_metrics(pd.DataFrame(rows, columns=columns).assign(label="1"), ["a", "b"])
+    assert {name: found[name] for name in expected} == pytest.approx(expected)

@@ -130,7 +130,8 @@ def test_finetune_moves_all_but_the_frozen_layers(scenario):
 
 def test_offline_shuffles_everything_the_same_way_whatever_the_order(scenario):
     streams = [
-        Offline().arrange(s, np.random.default_rng(0)) for s in (scenario.experiences, scenario.experiences[::-1])
+        Offline().arrange(s, np.empty(0, int), np.random.default_rng(0).permutation)
+        for s in (scenario.experiences, scenario.experiences[::-1])
     ]
     [forward], [backward] = streams
     assert forward.tolist() == backward.tolist() != sorted(forward)

@@ -8,7 +8,7 @@ import pytest
 import torch
 from PIL import Image
 
-from colorfast.benchmarks.data import gqa
+from colorfast.benchmarks.data import crop_store, gqa
 from colorfast.benchmarks.data.catalog import find_data
 from colorfast.errors import UserError
 from reference.plain_training import MEAN, STD
@@ -19,7 +19,8 @@ pytestmark = pytest.mark.usefixtures("own_home")
 
 
 def store_of(data, size=224):
-    return find_data(data).store(size, progress=False)
+    with find_data(data, ["gqa"]).source() as source:
+        return crop_store.open_store(source, size, progress=False)
 
 
 @pytest.fixture
@@ -102,8 +103,8 @@ def test_zips_nesting_and_links_are_the_same_data(folder, tmp_path):
 
 
 def test_each_image_is_decoded_once_until_it_changes(folder, monkeypatch):
-    decoded, decode = [], gqa.decode_image
-    monkeypatch.setattr(gqa, "decode_image", lambda *arguments: decoded.append(1) or decode(*arguments))
+    decoded, decode = [], crop_store.decode_image
+    monkeypatch.setattr(crop_store, "decode_image", lambda *arguments: decoded.append(1) or decode(*arguments))
     first = store_of(folder)
     store_of(folder, size=32)
     assert len(decoded) == 3
@@ -149,7 +150,7 @@ def test_bad_data_is_named_and_leaves_no_store(folder, own_home, damage, message
 def test_real_crops_match_torchvisions(real_sample):
     examples = tiny_scenario(real_sample).examples
     rows = np.arange(0, len(examples), 10)
-    stock = Crops(real_sample, examples.ids[rows], examples.labels[rows], 224)
+    stock = Crops(real_sample, examples.ids(rows), examples.labels[rows], 224)
     expected = torch.stack([stock[index][0] for index in range(len(rows))]) * STD + MEAN
     # A crop taller than 224 px is resized in two steps, which rounds differently.
     torch.testing.assert_close(examples.inputs(rows, torch.device("cpu")), expected, rtol=0, atol=1.01 / 255)

@@ -40,7 +40,7 @@ def test_the_streams_agree_with_the_raw_scene_graphs(source, request):
     def raw_pairs(rows, part):
         found = set()
         for row in rows:
-            image, item = scenario.examples.ids[row].split("/")
+            image, item = scenario.examples.ids([row])[0].split("/")
             entry = graphs[part][image]["objects"][item]
             assert set(entry["attributes"]) & set(COLOURS) == {COLOURS[scenario.examples.labels[row]]}
             found.add((entry["name"], scenario.examples.labels[row]))
@@ -55,7 +55,7 @@ def test_the_streams_agree_with_the_raw_scene_graphs(source, request):
 
 
 def test_data_info_accounts_for_every_box(world):
-    info = colorfast.data_info(world, progress=False)
+    info = colorfast.data_info(world, progress=False)["gqa"]
     assert sum(sum(info[part].values()) for part in ("sizes", "dropped", "unused")) == 4 * 250
 
 

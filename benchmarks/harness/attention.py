@@ -1,0 +1,89 @@
+"""Where a trained MAC or S-MAC looks, step by step."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from os import PathLike
+
+import numpy as np
+import torch
+from PIL import Image
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+
+from colorfast.benchmarks.data.catalog import DataChoice
+from colorfast.benchmarks.data.feature_store import read_image
+from colorfast.benchmarks.harness import runtime
+from colorfast.benchmarks.harness.datasets import find_scenario
+from colorfast.benchmarks.harness.plan import QUESTION_MODELS
+from colorfast.benchmarks.scenarios.clevr_inputs import QuestionInputs
+from colorfast.errors import UserError
+from colorfast.models import build_mac
+from colorfast.reports import record
+from colorfast.settings import build
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Attention:
+    example: str
+    words: list[str]
+    image: Image.Image
+    label: str
+    predicted: str
+    on_words: np.ndarray  # [steps, words]; each step sums to 1
+    on_image: np.ndarray  # [steps, rows, columns], a grid over the whole image; each step sums to 1
+
+
+def attention(
+    run: record.Run | str | PathLike[str],
+    examples: str | Sequence[str],
+    *,
+    data: DataChoice = None,
+    device: str = "auto",
+    progress: bool = True,
+) -> list[Attention]:
+    """The final model's attention on tested questions, named as in the `example` column of `run.predictions`.
+
+    `data` is needed only if the run's data has moved.
+    """
+    run = run if isinstance(run, record.Run) else record.load_run(run)
+    result, chosen_device = run.result, runtime.choose_device(device)
+    if result["model"] not in QUESTION_MODELS:
+        raise UserError(f"{run.folder} is a run of {result['model']}. Only mac and smac have attention.")
+    recipe = find_scenario(result["scenario"])
+    found = recipe.find_data(data or result["data"]["paths"])
+    with runtime.fast_and_repeatable():
+        scenario = build(recipe, result["settings"]).load(found, result["seed"], chosen_device, progress)
+    if scenario.data["fingerprint"] != result["data"]["fingerprint"]:
+        raise UserError(f"The data at {scenario.data['origin']} is not the data of {run.folder}. Name that instead.")
+
+    settings, labels = build(QUESTION_MODELS[result["model"]], result["settings"]), scenario.examples.label_names
+    model = build_mac(settings, classes=len(labels), **scenario.input_sizes)
+    try:
+        model.load_state_dict(load_file(run.folder / record.WEIGHTS))
+    except (OSError, RuntimeError, SafetensorError):
+        raise UserError(f"{run.folder / record.WEIGHTS} is missing or damaged. Restore it, or run again.") from None
+    model.to(chosen_device).eval()
+
+    inputs = scenario.examples.inputs
+    assert isinstance(inputs, QuestionInputs)
+    table, tested = inputs.table, np.concatenate(list(scenario.test_sets.values()))
+    row_of = dict(zip(table.ids(tested), tested.tolist(), strict=True))
+    found_attention = []
+    with found.source() as source, runtime.fast_and_repeatable(), torch.inference_mode():
+        for example in [examples] if isinstance(examples, str) else examples:
+            if (row := row_of.get(example)) is None:
+                raise UserError(f"{example!r} was not tested in this run. Name one such as {next(iter(row_of))!r}.")
+            x = inputs(np.array([row]), chosen_device)
+            logits, on_words, on_image = model.reason(x)
+            found_attention.append(
+                Attention(
+                    example=example,
+                    words=[table.vocabulary[word] for word in x.words[0].tolist()],
+                    image=read_image(source, table.images[table.image[row]]),
+                    label=labels[table.answer[row]],
+                    predicted=labels[int(logits.argmax())],
+                    on_words=torch.cat(on_words).cpu().numpy(),
+                    on_image=torch.cat(on_image).unflatten(1, inputs.feature_shape[1:]).cpu().numpy(),
+                )
+            )
+    return found_attention

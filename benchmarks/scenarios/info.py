@@ -1,0 +1,112 @@
+"""What a data set holds, and how its protocol divides it. Nothing here imports torch."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from colorfast.benchmarks.data import clevr
+from colorfast.benchmarks.data.catalog import Data, DataChoice, as_list, choose_data_sets, find_data
+from colorfast.benchmarks.data.clevr_programs import ANSWERS
+from colorfast.benchmarks.data.crop_store import open_store
+from colorfast.benchmarks.data.gqa import COLOURS
+from colorfast.benchmarks.data.source import Source
+from colorfast.benchmarks.scenarios.clevr_table import (
+    PAIR_NOVELTY,
+    UNKNOWN_WORD,
+    FirstPhaseSplit,
+    QuestionTable,
+    TransferSplit,
+)
+from colorfast.benchmarks.scenarios.gqa_split import SplitSettings, split_boxes
+from colorfast.settings import build, resolve
+
+_SPLIT_SETTINGS: dict[str, type] = {"gqa": SplitSettings, "clevr": FirstPhaseSplit, "cogent": TransferSplit}
+
+
+def data_info(
+    data: DataChoice = None,
+    *,
+    name: str | None = None,
+    settings: Mapping[str, object] | None = None,
+    progress: bool = True,
+) -> dict[str, dict[str, Any]]:
+    """Counts for each data set in `data`, or for the one called `name`. CLEVR question files can be given alone."""
+    paths = [Path(path).expanduser() for path in as_list(data)]
+    if paths and name is None and all(path.suffix.lower() == ".json" for path in paths):
+        resolve([], settings or {})
+        return {str(path): _question_file_info(path) for path in paths}
+
+    names = choose_data_sets(data, name)
+    values = resolve([_SPLIT_SETTINGS[own] for own in names], settings or {})
+    return {
+        own: (_gqa_info if own == "gqa" else _clevr_info)(
+            find_data(data, [own]), build(_SPLIT_SETTINGS[own], values), progress
+        )
+        for own in names
+    }
+
+
+def _gqa_info(data: Data, settings: SplitSettings, progress: bool) -> dict[str, Any]:
+    """Every box of the scene graphs is in one of `sizes`, `dropped` and `unused`."""
+    with data.source(progress=progress) as source:
+        store = open_store(source, progress=progress)
+    split = split_boxes(store.boxes, settings)
+    return {
+        "data": data.describe(store.fingerprint),
+        "images": {"with a coloured box": int(store.boxes["image"].nunique())},
+        "sizes": {"train": len(split.train)}
+        | {name: len(rows) for name, rows in split.test.items()}
+        | {f"validation {name}": len(rows) for name, rows in split.validation.items()},
+        "dropped": store.dropped,
+        "unused": split.unused,
+        "objects": _tally(split.object_of[split.train], split.object_names),
+        "novel_objects": split.object_names[split.trained_objects :],
+        "colours": _tally(store.boxes["colour"].to_numpy()[split.train], COLOURS),
+        "held_out": [(split.object_names[item], COLOURS[colour]) for item, colour in sorted(split.held_out)],
+    }
+
+
+def _clevr_info(data: Data, settings: FirstPhaseSplit, progress: bool) -> dict[str, Any]:
+    with data.source(progress=progress) as source:
+        table = QuestionTable(source, clevr.SPLITS[data.sets[0]], progress=progress)
+    sets = dict(zip(("first phase", "validation"), settings.first_phase(table), strict=True))
+    if isinstance(settings, TransferSplit):
+        sets["second phase"], tested = settings.second_phase(table, validating=False)
+        sets |= {"a": table.rows["valA"], "b": tested}
+    else:
+        sets["clevr"] = table.rows["val"]
+    novelty = table.pair_novelty(sets["first phase"])
+    return {
+        "data": data.describe(table.fingerprint()),
+        "images": {store.split: len(store.images) for store in table.stores},
+        "sizes": {name: len(rows) for name, rows in sets.items()},
+        "pairs": {
+            f"{name}, {kind}": count
+            for name, rows in sets.items()
+            for kind, count in _tally(novelty[rows], PAIR_NOVELTY).items()
+        },
+        "unknown_words": {
+            split: int((table.words[rows] == UNKNOWN_WORD).any(axis=1).sum()) for split, rows in table.rows.items()
+        },
+        "question_types": _tally(table.kind, clevr.QUESTION_TYPES),
+        "answers": _tally(table.answer, ANSWERS),
+    }
+
+
+def _question_file_info(path: Path) -> dict[str, Any]:
+    with Source([path]) as source:
+        fields = [(item.image, item.kind, item.answer) for item in clevr.read_questions(source, path.name, {})]
+    images, kinds, answers = zip(*fields, strict=True)
+    return {
+        "images": {"asked about": len(set(images))},
+        "sizes": {"questions": len(fields)},
+        "question_types": _tally(np.array(kinds), clevr.QUESTION_TYPES),
+        "answers": _tally(np.array(answers), ANSWERS),
+    }
+
+
+def _tally(indices: np.ndarray, names: Sequence[str]) -> dict[str, int]:
+    return {names[index]: count for index, count in Counter(indices.tolist()).most_common()}
