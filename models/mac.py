@@ -28,7 +28,7 @@ class SmacSettings:
     steps: Annotated[int, Meta(ge=1, le=64)] = setting(12, "Reasoning steps.")
     dropout: Share = setting(0.15, "Dropout on control and memory, with one mask for all steps.")
     word_dim: _Width = setting(300, "Width of the word vectors.")
-    train_words: bool = setting(False, "Learn the word vectors instead of leaving them random.")
+    train_words: bool = setting(False, "Learn the word vectors, from N(0, 1), instead of fixing them at U(0, 1).")
     position_embedding: bool = setting(False, "Add a learned vector to each position of the knowledge base.")
     winograd: bool = setting(True, "On a CPU, compute large 3x3 convolutions with fewer multiplications.")
 
@@ -59,12 +59,12 @@ class InputUnit(nn.Module):
         super().__init__()
         d, (channels, height, width) = settings.dim, feature_shape
         self.stem = nn.Sequential(_convolution(channels, d), nn.ELU(), _convolution(d, d), nn.ELU())
-        self.positions = nn.Parameter(torch.randn(height * width, d)) if settings.position_embedding else None
+        self.positions = nn.Parameter(0.3 * torch.randn(height * width, d)) if settings.position_embedding else None
         self.knowledge = cells.linear(d, d)
         self.lstm = nn.LSTM(settings.word_dim, d, bidirectional=True)
         self.words = nn.Linear(2 * d, d)
-        vectors = torch.rand(vocabulary_size, settings.word_dim)
-        self.word_vectors = nn.Parameter(vectors) if settings.train_words else nn.Buffer(vectors)
+        shape = (vocabulary_size, settings.word_dim)
+        self.word_vectors = nn.Parameter(torch.randn(shape)) if settings.train_words else nn.Buffer(torch.rand(shape))
 
     def forward(self, x: Questions) -> tuple[Tensor, cells.Words, cells.Knowledge]:
         """The question q [N, 2d], its words in context, and the knowledge base."""

@@ -16,7 +16,7 @@ _COMPARISONS = {
     "greater_than": "Are there more {} than {}?",
     "equal_integer": "Are there the same number of {} and {}?",
 }
-_SPATIAL_SHARE = 0.25  # of the count, exist and query questions
+_SPATIAL_SHARE = 0.2  # of the count, exist and query questions
 _ATTEMPTS = 30
 
 Filters = dict[str, str]  # attribute -> value
@@ -61,7 +61,7 @@ class _Draft:
 
 
 def _count(draft: _Draft, spatial: bool) -> str:
-    filters = draft.filters(draft.random.randint(1, 2), present=draft.random.random() < 0.5)
+    filters = draft.filters(draft.random.randint(1, 3), present=draft.random.random() < 0.5)
     counted, words = draft.objects(filters, spatial=spatial, plural=True)
     draft.step("count", counted)
     return f"How many {words} are there?"
@@ -98,11 +98,11 @@ def _compare_integer(draft: _Draft, spatial: bool) -> str:
 
 
 _SHARES: dict[Callable[[_Draft, bool], str], int] = {
-    _query_attribute: 45,
+    _query_attribute: 50,
     _count: 20,
     _exist: 20,
-    _compare_attribute: 8,
-    _compare_integer: 7,
+    _compare_attribute: 5,
+    _compare_integer: 5,
 }
 
 

@@ -21,7 +21,7 @@ from colorfast.progress import progress_bar
 
 VERSION = 1
 MARKER = "colorfast-builtin-clevr-world.txt"  # keeps a copy of a world from passing as real data
-IMAGES = {"train": 6000, "val": 500, "trainA": 6000, "valA": 500, "valB": 1250}
+IMAGES = {"train": 10000, "val": 1000, "trainA": 10000, "valA": 1000, "valB": 1500}
 
 _SIDE = 112
 _RADII = {"small": 8, "large": 14}
@@ -70,7 +70,7 @@ def write_world(data_set: str, folder: Path, images: Mapping[str, int] = IMAGES,
 
 def _arrange(palette: Mapping[str, tuple[str, ...]], random: Random) -> tuple[list[SceneObject], list[Point]]:
     objects = []
-    for _ in range(random.randint(3, 6)):
+    for _ in range(random.randint(3, 5)):
         size, material, shape = (random.choice(ATTRIBUTES[name]) for name in ("size", "material", "shape"))
         objects.append(SceneObject(size, random.choice(palette.get(shape, ATTRIBUTES["color"])), material, shape))
     while True:

@@ -39,8 +39,8 @@ class Clevr(FeatureSettings, FirstPhaseSplit, Recipe):
     }  # fmt: skip
     builtin_defaults: ClassVar[Mapping[str, object]] = {
         "backbone": "resnet18", "image_size": 112, "standardise": True,
-        "dim": 64, "steps": 4, "word_dim": 32, "train_words": True, "position_embedding": True,
-        "lr": 1e-3, "epochs": 12, "eval_points": 5, "eval_batch_size": 1024,
+        "dim": 64, "steps": 3, "word_dim": 128, "dropout": 0.05, "train_words": True,
+        "position_embedding": True, "lr": 6e-4, "epochs": 8, "eval_points": 5, "eval_batch_size": 1024,
     }  # fmt: skip
     stream_settings: ClassVar[Mapping[str, str]] = {"epochs": "finetune_epochs", "lr": "finetune_lr"}
 
@@ -106,6 +106,7 @@ class Cogent(TransferSplit, Clevr):
 
     data_sets: ClassVar[tuple[str, ...]] = ("cogent",)
     optional_data_sets: ClassVar[tuple[str, ...]] = ()
+    builtin_defaults: ClassVar[Mapping[str, object]] = {**Clevr.builtin_defaults, "finetune_lr": 2e-4}
 
     def _later_experiences(self, table: QuestionTable, test_sets: dict[str, np.ndarray]) -> list[np.ndarray]:
         rows, test_sets["b"] = self.second_phase(table, validating=self.evaluate_on == "validation")
