@@ -20,6 +20,7 @@ lint: install
 
 speed: install
 	$(BIN)/python tests/speed.py $(if $(DATA),--data "$(DATA)")
+	$(BIN)/python tests/speed_mac.py
 
 install: $(INSTALLED)
 
