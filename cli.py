@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 import colorfast
-from colorfast.errors import UserError
+from colorfast.errors import STRATEGY_NOTE, UserError
 
 
 class _Program(click.Group):
@@ -20,6 +20,8 @@ class _Program(click.Group):
         except BrokenPipeError:
             raise  # click exits quietly
         except OSError as error:
+            if STRATEGY_NOTE in getattr(error, "__notes__", ()):
+                raise
             raise click.ClickException(f"{error}. Check the path, its permissions and the free space.") from None
 
 
@@ -70,7 +72,12 @@ def main() -> None:
     metavar="NAME",
     help="gqa-nonstationary, gqa-stationary, cogent, clevr or clevr-to-cogent.",
 )
-@click.option("--strategy", required=True, metavar="NAME", help="naive, finetune, er, agem or offline.")
+@click.option(
+    "--strategy",
+    required=True,
+    metavar="SPEC",
+    help="A name from `list`, file.py:Class, package.module:Class, or several joined by +.",
+)
 @click.option(
     "--model", metavar="NAME", help="On GQA, resnet34 (the default) or any timm name; else smac (the default) or mac."
 )
@@ -87,11 +94,12 @@ def run(**options: Any) -> None:
 
 
 @main.command("list")
-def list_components() -> None:
+@click.option("--strategy", "strategies", multiple=True, metavar="SPEC", help="Show only this strategy.")
+def list_components(strategies: Sequence[str]) -> None:
     """Show scenarios, strategies and models, with their settings."""
     from colorfast.reports.text import components_table
 
-    click.echo(components_table(colorfast.list_components()))
+    click.echo(components_table(colorfast.list_components(*strategies)))
 
 
 @main.group("data")

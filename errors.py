@@ -1,7 +1,9 @@
 """Errors that the user can cure."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
+from traceback import walk_tb
 
 
 class UserError(Exception):
@@ -14,3 +16,18 @@ def unknown_name(kind: str, name: str, known: Collection[str], cure: str | None 
     suggestion = f" Did you mean {nearest[0]!r}?" if nearest else ""
     cure = cure or f"Choose from: {', '.join(sorted(known))}."
     return UserError(f"Unknown {kind} {name!r}.{suggestion} {cure}")
+
+
+STRATEGY_NOTE = "The error above arose in the strategy's own code."
+
+
+@contextmanager
+def blaming_strategy(files: Collection[str]) -> Iterator[None]:
+    """Mark an exception that passed through one of `files`, so that the CLI shows its traceback whatever its type."""
+    try:
+        yield
+    except Exception as error:
+        frames = walk_tb(error.__traceback__)
+        if not isinstance(error, UserError) and any(frame.f_code.co_filename in files for frame, _ in frames):
+            error.add_note(STRATEGY_NOTE)
+        raise

@@ -1,6 +1,8 @@
 """The networks that strategies train."""
 
 from colorfast.models.classifier import Classifier, ClassifierSettings, build_classifier
+from colorfast.models.conditioned import Conditioned, ConditionedHead, Embeddings
+from colorfast.models.hypernetwork import Hypernetwork
 from colorfast.models.inference import inference_copy
 from colorfast.models.mac import MacNetwork, MacSettings, SmacSettings, build_mac
 from colorfast.models.questions import Questions
@@ -8,6 +10,10 @@ from colorfast.models.questions import Questions
 __all__ = [
     "Classifier",
     "ClassifierSettings",
+    "Conditioned",
+    "ConditionedHead",
+    "Embeddings",
+    "Hypernetwork",
     "MacNetwork",
     "MacSettings",
     "Questions",

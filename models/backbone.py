@@ -1,12 +1,12 @@
 """timm networks, with pretrained weights, a file's or none."""
 
-from hashlib import file_digest
 from pathlib import Path
 from typing import Any
 
 import timm
 
 from colorfast.errors import UserError, unknown_name
+from colorfast.storage import digest_of
 
 # torchvision's first ImageNet weights, which these bare names mean in the literature but not in timm.
 _WEIGHT_TAGS = {f"resnet{depth}": f"resnet{depth}.tv_in1k" for depth in (18, 34, 50, 101, 152)}
@@ -21,10 +21,8 @@ def check_timm_name(name: str, kind: str = "model") -> None:
 
 def weights_digest(weights: str) -> str | None:
     """The SHA-256 of the file that the setting `weights` names, if it names one."""
-    if path := _weights_file(weights):
-        with path.open("rb") as file:
-            return file_digest(file, "sha256").hexdigest()
-    return None
+    path = _weights_file(weights)
+    return digest_of(path) if path else None
 
 
 def load_backbone(name: str, weights: str) -> Any:

@@ -13,21 +13,19 @@ from colorfast.models import mac_cells as cells
 from colorfast.models.questions import PADDING, Questions
 from colorfast.models.winograd import use_winograd
 from colorfast.seeding import torch_seed
-from colorfast.settings import Share, setting
+from colorfast.settings import Share, Width, setting
 
 VERSION = 1  # raise it with any change to the models' mathematics or initial weights
-
-_Width = Annotated[int, Meta(ge=1, le=2048)]
 
 
 @dataclass(frozen=True, kw_only=True)
 class SmacSettings:
     """Simplified MAC: attends to words, then to the image, for several steps."""
 
-    dim: _Width = setting(512, "The width d of the cell's states.")
+    dim: Width = setting(512, "The width d of the cell's states.")
     steps: Annotated[int, Meta(ge=1, le=64)] = setting(12, "Reasoning steps.")
     dropout: Share = setting(0.15, "Dropout on control and memory, with one mask for all steps.")
-    word_dim: _Width = setting(300, "Width of the word vectors.")
+    word_dim: Width = setting(300, "Width of the word vectors.")
     train_words: bool = setting(False, "Learn the word vectors, from N(0, 1), instead of fixing them at U(0, 1).")
     position_embedding: bool = setting(False, "Add a learned vector to each position of the knowledge base.")
     winograd: bool = setting(True, "On a CPU, compute large 3x3 convolutions with fewer multiplications.")

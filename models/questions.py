@@ -45,8 +45,12 @@ class Questions:
     def __torch_function__(
         cls, function: Callable[..., Any], types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
-        along_batch = args[1:] in ((), (0,)) and (kwargs or {}) in ({}, {"dim": 0})
-        return _join(args[0]) if function is torch.cat and along_batch else NotImplemented
+        return _join(args[0]) if joins_batches(function, args, kwargs) else NotImplemented
+
+
+def joins_batches(function: Callable[..., Any], args: tuple[Any, ...], kwargs: Any) -> bool:
+    """Whether this call is `torch.cat` along the first dimension."""
+    return function is torch.cat and args[1:] in ((), (0,)) and (kwargs or {}) in ({}, {"dim": 0})
 
 
 def _join(parts: Sequence[Questions], **_: Any) -> Questions:

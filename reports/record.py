@@ -18,6 +18,7 @@ RESULT = "result.json"
 COUNTS = "counts.csv"
 PREDICTIONS = "predictions.csv"
 WEIGHTS = "weights.safetensors"
+STRATEGY = "strategy.pt"
 CHECKPOINT = "checkpoint.pt"
 
 _TEXT_COLUMNS = ["predictor", "occasion", "test_set", "example", "group", "pairs", "label", "predicted"]

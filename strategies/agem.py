@@ -20,11 +20,11 @@ class AGEM(MemoryStrategy):
         g <- g - (g . r / r . r) r    if g . r < 0
     """
 
-    replay_size: Positive | None = setting(None, "Examples behind the reference gradient; None means batch_size.")
+    replay_size: Positive | None = setting(None, "Examples in the reference; None means batch_size.", shared=True)
 
     def after_backward(self, trainer: Trainer, **kwargs: Any) -> None:
         if len(trainer.memory):
-            parameters = [parameter for parameter in trainer.model.parameters() if parameter.requires_grad]
+            parameters = list(trainer.trainable().values())
             project(parameters, trainer.gradient_on(trainer.replay(self.replay_size), parameters))
 
 

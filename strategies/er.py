@@ -13,9 +13,11 @@ class ER(MemoryStrategy):
     The loss is the mean over the joined batch.
     """
 
-    replay_size: Positive | None = setting(None, "Examples replayed in a step; None means batch_size.")
+    replay_size: Positive | None = setting(None, "Examples replayed in a step; None means batch_size.", shared=True)
 
     def before_training_iteration(self, trainer: Trainer, **kwargs: Any) -> None:
         if len(trainer.memory):
-            replayed = trainer.replay(self.replay_size)
-            trainer.mbatch = [torch.cat(pair) for pair in zip(trainer.mbatch, replayed, strict=True)]
+            trainer.mbatch = [torch.cat(pair) for pair in zip(trainer.mbatch, self.replayed(trainer), strict=True)]
+
+    def replayed(self, trainer: Trainer) -> list[Any]:
+        return trainer.replay(self.replay_size)

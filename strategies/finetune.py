@@ -11,11 +11,9 @@ from colorfast.strategies.trainer import Trainer
 class Finetune(Strategy):
     """Start each experience with a fresh optimiser, and pass over it several times."""
 
-    finetune_epochs: Positive = setting(3, "Passes over each experience.")
-    finetune_lr: Rate | None = setting(None, "Adam's learning rate; None means lr.")
+    finetune_epochs: Positive = setting(3, "Passes over each experience.", shared=True)
+    finetune_lr: Rate | None = setting(None, "Adam's learning rate; None means lr.", shared=True)
     frozen: str = setting("", "Layers that are not trained, by name, joined by +: conv1+bn1+layer1.")
-
-    privileges = ("boundaries",)
 
     def check(self, model: nn.Module) -> None:
         self._frozen_layers(model)

@@ -97,7 +97,7 @@ def time_colorfast(options):
         size = job.settings.batch_size
         trainer = Trainer(
             model=job.model,
-            fetch=job.examples.batch,
+            examples=job.examples,
             settings=job.settings,
             plugins=[Naive()],
             seed=0,

@@ -86,7 +86,7 @@ def time_colorfast(options):
         )
         settings = TrainerSettings(lr=1e-4, batch_size=BATCH, clip=10)
         trainer = Trainer(
-            model=job.model, fetch=examples.batch, settings=settings, plugins=[Naive()], seed=0, device=job.device
+            model=job.model, examples=examples, settings=settings, plugins=[Naive()], seed=0, device=job.device
         )
         grouped = options["image_group"] > 1
         size = Clevr.defaults["eval_batch_size"] if grouped else BATCH

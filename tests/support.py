@@ -2,14 +2,20 @@
 
 import json
 import os
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pytest
 import torch
 from PIL import Image
+from timm.models.resnet import BasicBlock, ResNet
 from torch import nn
 
 import colorfast
+from colorfast.benchmarks.harness import checkpoint
+from colorfast.models import Classifier
+from colorfast.strategies import Trainer, TrainerSettings
 
 ROOT = Path(__file__).resolve().parent.parent
 REAL_SAMPLES = Path(os.environ.get("COLORFAST_SAMPLES", ROOT.parent / "shared/data"))
@@ -26,6 +32,26 @@ def tiny_run(data, out, strategy="naive", scenario="gqa-nonstationary", seed=0, 
 
 def tiny_scenario(data, name="gqa-nonstationary", seed=0, **settings):
     return colorfast.build_scenario(name, data=data, seed=seed, settings=TINY_SPLIT | settings, progress=False)
+
+
+def small_network():
+    torch.manual_seed(0)
+    return ResNet(BasicBlock, (1, 1, 1, 1), channels=(8, 8, 16, 16), num_classes=25, zero_init_last=False).double()
+
+
+def train(scenario, *plugins, network=None, model=None, frozen=True, **settings):
+    """In float64, where Adam does not magnify rounding into visible differences."""
+    examples, given = scenario.examples, model is not None
+    trainer = Trainer(
+        model=model if given else Classifier(network or small_network(), frozen_statistics=frozen),
+        examples=examples if given else replace(examples, inputs=lambda *where: examples.inputs(*where).double()),
+        settings=TrainerSettings(**{"lr": 1e-3, "batch_size": 4} | settings),
+        plugins=plugins,
+        seed=3,
+        device=torch.device("cpu"),
+    )
+    trainer.train(scenario.benchmark.train_stream)
+    return trainer
 
 
 def box(name, *attributes, x=2, y=3, w=10, h=8):
@@ -76,6 +102,31 @@ def tiny_mac_run(data, out, strategy="finetune", scenario="cogent", model="smac"
 def tiny_mac_scenario(data, name="cogent", seed=0, **settings):
     options = {"data": data, "seed": seed, "device": "cpu", "progress": False}
     return colorfast.build_scenario(name, settings=TINY_FEATURES | settings, **options)
+
+
+def same_files(first, second, names=("weights.safetensors", "counts.csv", "predictions.csv")):
+    return all((first.folder / name).read_bytes() == (second.folder / name).read_bytes() for name in names)
+
+
+def interrupted_and_resumed(monkeypatch, run, stops):
+    """Call `run` until it finishes, stopping it just after a checkpoint at each of the steps `stops`."""
+    save, saves = checkpoint.Checkpointer._save, []
+
+    def save_and_stop(self, trainer):
+        saves.append((self.path, trainer.position))
+        if len(saves) in stops:
+            save(self, trainer)
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(checkpoint, "SECONDS_BETWEEN_SAVES", 0)
+        patch.setattr(checkpoint.Checkpointer, "_save", save_and_stop)
+        for _ in stops:
+            with pytest.raises(KeyboardInterrupt):
+                run()
+        finished = run()
+    assert len(saves) == len(set(saves)), "no step is taken twice"
+    return finished
 
 
 def records(folder, split, kind="questions"):

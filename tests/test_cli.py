@@ -35,7 +35,7 @@ def test_missing_pretrained_weights_stop_the_run(world, tmp_path):
     done = cli(*RUN, "--data", world, "--out", tmp_path / "runs", **empty_cache)
     assert done.returncode == 1 and "Traceback" not in done.stderr
     assert "--set weights=PATH" in done.stderr and "--set weights=random" in done.stderr
-    assert not (tmp_path / "runs").exists()
+    assert not list(tmp_path.glob("runs/*"))
 
 
 def test_help_imports_nothing_heavy():

@@ -59,29 +59,35 @@ def attention(
     settings, labels = build(QUESTION_MODELS[result["model"]], result["settings"]), scenario.examples.label_names
     model = build_mac(settings, classes=len(labels), **scenario.input_sizes)
     try:
-        model.load_state_dict(load_file(run.folder / record.WEIGHTS))
-    except (OSError, RuntimeError, SafetensorError):
-        raise UserError(f"{run.folder / record.WEIGHTS} is missing or damaged. Restore it, or run again.") from None
+        # A strategy may have frozen the network under other output layers, on which attention does not depend.
+        stored = {
+            name.removeprefix("trunk.fixed."): own for name, own in load_file(run.folder / record.WEIGHTS).items()
+        }
+        model.output = torch.nn.Sequential()
+        model.load_state_dict({name: stored[name] for name in model.state_dict()})
+    except (KeyError, OSError, RuntimeError, SafetensorError):
+        raise UserError(f"{run.folder / record.WEIGHTS} is missing, damaged or not a MAC's. Run again.") from None
     model.to(chosen_device).eval()
 
     inputs = scenario.examples.inputs
     assert isinstance(inputs, QuestionInputs)
     table, tested = inputs.table, np.concatenate(list(scenario.test_sets.values()))
     row_of = dict(zip(table.ids(tested), tested.tolist(), strict=True))
+    answers = run.predictions.set_index("example")["predicted"]
     found_attention = []
     with found.source() as source, runtime.fast_and_repeatable(), torch.inference_mode():
         for example in [examples] if isinstance(examples, str) else examples:
             if (row := row_of.get(example)) is None:
                 raise UserError(f"{example!r} was not tested in this run. Name one such as {next(iter(row_of))!r}.")
             x = inputs(np.array([row]), chosen_device)
-            logits, on_words, on_image = model.reason(x)
+            _, on_words, on_image = model.reason(x)
             found_attention.append(
                 Attention(
                     example=example,
                     words=[table.vocabulary[word] for word in x.words[0].tolist()],
                     image=read_image(source, table.images[table.image[row]]),
                     label=labels[table.answer[row]],
-                    predicted=labels[int(logits.argmax())],
+                    predicted=answers[example],
                     on_words=torch.cat(on_words).cpu().numpy(),
                     on_image=torch.cat(on_image).unflatten(1, inputs.feature_shape[1:]).cpu().numpy(),
                 )

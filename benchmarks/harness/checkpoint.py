@@ -1,7 +1,10 @@
 """Saving a run between two steps, and going on from there."""
 
+from collections.abc import Mapping
+from copy import deepcopy
 from pathlib import Path
 from time import perf_counter
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -9,6 +12,7 @@ from avalanche.core import SupervisedPlugin
 
 from colorfast.benchmarks.harness.evaluation import Evaluator
 from colorfast.benchmarks.harness.runtime import peak_ram_bytes
+from colorfast.benchmarks.harness.strategy_state import load_strategy_state, strategy_state
 from colorfast.errors import UserError
 from colorfast.storage import atomic_file
 from colorfast.strategies.trainer import Position, Trainer
@@ -26,10 +30,11 @@ def read_tensors(path: Path) -> dict[str, Any]:
 class Checkpointer(SupervisedPlugin):
     """Goes after every other plugin, Avalanche's clock included, so that it sees each step finished."""
 
-    def __init__(self, path: Path, evaluator: Evaluator) -> None:
+    def __init__(self, path: Path, evaluator: Evaluator, modules: Mapping[str, ModuleType]) -> None:
         super().__init__()
         self.path = path
         self.evaluator = evaluator
+        self.modules = modules
         self._waiting = read_tensors(path) if path.exists() else None
         self.start = Position(*self._waiting["position"]) if self._waiting else Position()
         self.examples_trained: int = self._waiting["examples_trained"] if self._waiting else 0
@@ -48,10 +53,12 @@ class Checkpointer(SupervisedPlugin):
 
     def before_training(self, trainer: Trainer, **kwargs: Any) -> None:
         trainer.start = self.start
+        if self._waiting:
+            self._restore(trainer, deepcopy(self._waiting))
         self._since = perf_counter()
 
     def before_training_epoch(self, trainer: Trainer, **kwargs: Any) -> None:
-        # Only now, so that the saved state overrides what the opening hooks did a second time.
+        # Once more, to undo what the experience's opening hooks have now done a second time.
         if self._waiting and trainer.position.epoch == self.start.epoch:
             self._restore(trainer, self._waiting)
             self._waiting = None
@@ -59,6 +66,8 @@ class Checkpointer(SupervisedPlugin):
     def after_training_iteration(self, trainer: Trainer, **kwargs: Any) -> None:
         if perf_counter() - self._since >= SECONDS_BETWEEN_SAVES:
             self._save(trainer)
+        elif trainer.position.experience <= 1 and trainer.position[1:] == (0, 1):
+            strategy_state(trainer, self.modules)  # state that cannot be saved should fail now, not hours on
 
     def _save(self, trainer: Trainer) -> None:
         self._earlier_seconds = self.seconds
@@ -69,7 +78,9 @@ class Checkpointer(SupervisedPlugin):
             "clock": vars(trainer.clock),
             "model": trainer.model.state_dict(),
             "optimizer": trainer.optimizer.state_dict(),
-            "memory": trainer.memory.state_dict(),
+            "learning": [parameter.requires_grad for parameter in trainer.model.parameters()],
+            "modes": [module.training for module in trainer.model.modules()],
+            "strategy": strategy_state(trainer, self.modules)[0],
             "evaluator": self.evaluator.state_dict(),
             "generators": {"cpu": torch.get_rng_state()},
             "seconds": self._earlier_seconds,
@@ -86,7 +97,11 @@ class Checkpointer(SupervisedPlugin):
         trainer.clock.__dict__.update(state["clock"])
         trainer.model.load_state_dict(state["model"])
         trainer.optimizer.load_state_dict(state["optimizer"])
-        trainer.memory.load_state_dict(state["memory"])
+        for parameter, learns in zip(trainer.model.parameters(), state["learning"], strict=True):
+            parameter.requires_grad_(learns)
+        for module, mode in zip(trainer.model.modules(), state["modes"], strict=True):
+            module.training = mode
+        load_strategy_state(trainer, self.modules, state["strategy"])
         self.evaluator.load_state_dict(state["evaluator"])
         torch.set_rng_state(state["generators"].pop("cpu"))
         if (device_state := state["generators"].get(trainer.device.type)) is not None:

@@ -69,15 +69,13 @@ class Evaluator(SupervisedPlugin):
 
     def before_training(self, trainer: Trainer, **kwargs: Any) -> None:
         self.total = trainer.train_epochs * sum(map(len, self.scenario.experiences))
-
-    def before_training_iteration(self, trainer: Trainer, **kwargs: Any) -> None:
-        if trainer.examples_trained == 0:
+        if trainer.examples_trained == 0 and self.total:
             self._add_curve_point(trainer)
 
     def after_training_iteration(self, trainer: Trainer, **kwargs: Any) -> None:
         self.arrived.update(self.scenario.examples.groups[trainer.mb_rows].tolist())
         points, now = self.settings.eval_points, trainer.examples_trained
-        if now * points // self.total > (now - len(trainer.mb_rows)) * points // self.total:
+        if now < self.total and now * points // self.total > (now - len(trainer.mb_rows)) * points // self.total:
             self._add_curve_point(trainer)
 
     def after_training_exp(self, trainer: Trainer, **kwargs: Any) -> None:
@@ -93,8 +91,9 @@ class Evaluator(SupervisedPlugin):
             self._count(MODEL, occasion, trainer.examples_trained, name, part, predicted)
 
     def after_training(self, trainer: Trainer, **kwargs: Any) -> None:
-        if not self.scenario.experiences:  # nothing follows the first phase
-            self._add_curve_point(trainer)
+        # The last point waits until now, as a strategy may still change the model, or may have stopped early.
+        self.counts = [row for row in self.counts if row[1:3] != ["curve", trainer.examples_trained]]
+        self._add_curve_point(trainer)
 
     def add_blind_baselines(self, position: int) -> None:
         tested = np.concatenate(list(self.scenario.test_sets.values()))
@@ -140,8 +139,11 @@ class Evaluator(SupervisedPlugin):
         if len(rows):
             wait_for(trainer.device)  # or the last training step would be billed to evaluation
             started = perf_counter()
-            size = self.settings.eval_batch_size
-            predicted[rows] = predict(trainer.model, self.scenario.examples, rows, size, trainer.device)
+            with private_randomness(trainer.device):
+                model = trainer.tested_model()
+            predicted[rows] = predict(
+                model, self.scenario.examples, rows, self.settings.eval_batch_size, trainer.device
+            )
             self.examples_tested += len(rows)
             self.seconds += perf_counter() - started
         return predicted

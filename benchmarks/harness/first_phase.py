@@ -47,10 +47,10 @@ def load_first_phase(
                 f"{'Resuming' if checkpoint.exists() else 'Starting'} the first phase, which all strategies will share."
             )
             settings = build(TrainerSettings, plan.settings)
-            trainer, evaluator, cost = train(
+            trainer, evaluator, cost, _ = train(
                 replace(scenario, first_phase=None, experiences=[rows], test_sets={"validation": validation}),
                 model,
-                Naive(),
+                [Naive()],
                 settings=settings,
                 evaluation=replace(build(EvaluationSettings, plan.settings), eval_points=settings.epochs),
                 seed=plan.seed,
@@ -71,5 +71,7 @@ def load_first_phase(
             checkpoint.unlink(missing_ok=True)
     # From the file in either case, so that a run does not depend on which process trained its first phase.
     state = read_tensors(finished)
-    model.load_state_dict(state.pop("model"))
+    model.to(device).load_state_dict(state.pop("model"))
+    parameters = list(model.parameters())
+    state["moments"] = {parameters[index]: own for index, own in state["moments"].items()}
     return state

@@ -1,52 +1,63 @@
 """From names and settings as typed to one checked, fully resolved run."""
 
-import inspect
 import json
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import MISSING, dataclass, fields
 from hashlib import sha256
 from typing import Any
 
 from colorfast.benchmarks.data.catalog import Data, DataChoice
+from colorfast.benchmarks.harness.composition import Composition, StrategyChoice
 from colorfast.benchmarks.harness.datasets import SCENARIOS, find_scenario
 from colorfast.benchmarks.harness.evaluation import EvaluationSettings
-from colorfast.errors import UserError, unknown_name
+from colorfast.benchmarks.harness.frozen import FeatureChoice, HeadSettings, glove_path
+from colorfast.benchmarks.harness.strategy_finder import strategy_names
+from colorfast.errors import UserError, blaming_strategy, unknown_name
 from colorfast.models import ClassifierSettings, MacSettings, SmacSettings, mac
 from colorfast.models.backbone import check_timm_name, weights_digest
-from colorfast.settings import NonNegative, build, check, resolve
-from colorfast.strategies import STRATEGIES, Strategy, TrainerSettings
+from colorfast.settings import Declared, NonNegative, build, check, declared, resolve
+from colorfast.storage import digest_of
+from colorfast.strategies import TrainerSettings
 
 QUESTION_MODELS: dict[str, type[SmacSettings]] = {"smac": SmacSettings, "mac": MacSettings}
+_COMPONENTS: dict[str, Mapping[str, type]] = {
+    "models": {"resnet34, or any timm name": ClassifierSettings, **QUESTION_MODELS},
+    "frozen features": {"choice": FeatureChoice, "classifier": HeadSettings},
+    "every run": {"training": TrainerSettings, "evaluation": EvaluationSettings},
+}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Plan:
     scenario: str
-    strategy: str
+    strategy: Composition
     model: str
     seed: int
     settings: dict[str, Any]
     data: Data
 
+    @property
+    def features(self) -> str:
+        return self.settings.get("features", "none")
+
     def identity(self) -> dict[str, Any]:
         """Everything but the data that makes one run differ from another."""
-        ancestry = [kind for kind in STRATEGIES[self.strategy].__mro__ if issubclass(kind, Strategy)]
-        source = "".join(inspect.getsource(inspect.getmodule(kind) or kind) for kind in ancestry)
+        glove = self.settings.get("glove")
         return {
             "scenario": self.scenario,
             "scenario_version": SCENARIOS[self.scenario].version,
-            "strategy": self.strategy,
-            "strategy_sha256": sha256(source.encode()).hexdigest(),
+            "strategy": self.strategy.name,
+            "strategy_sha256": sha256("".join(self.strategy.digests).encode()).hexdigest(),
             "model": self.model,
             "model_version": mac.VERSION if self.model in QUESTION_MODELS else None,
             "weights_sha256": weights_digest(self.settings["weights"]),
             "seed": self.seed,
             "settings": self.settings,
-        }
+        } | ({"glove_sha256": digest_of(glove_path(glove))} if glove else {})
 
     def folder_name(self, fingerprint: str) -> str:
-        parts = [self.scenario, self.strategy, self.model, self.data.name]
+        parts = [self.scenario, self.strategy.name[:60], self.model, self.data.name]
         return self._name(parts, [self.identity(), fingerprint])
 
     def first_phase_name(self, fingerprint: str) -> str:
@@ -69,11 +80,10 @@ class Plan:
 
 
 def make_plan(
-    scenario: str, strategy: str, model: str | None, data: DataChoice, seed: int, given: Mapping[str, object]
+    scenario: str, strategy: StrategyChoice, model: str | None, data: DataChoice, seed: int, given: Mapping[str, object]
 ) -> Plan:
-    recipe = find_scenario(scenario)
-    if strategy not in STRATEGIES:
-        raise unknown_name("strategy", strategy, STRATEGIES)
+    recipe, composition = find_scenario(scenario), Composition(strategy)
+    given = {**composition.given, **given}
     model = recipe.default_model if model is None else model
     if recipe.default_model in QUESTION_MODELS:
         if model not in QUESTION_MODELS:
@@ -85,43 +95,66 @@ def make_plan(
         check_timm_name(model)
     found = recipe.find_data(data)
 
+    own_defaults = composition.defaults(given)
+    _check_known(own_defaults, composition)
     defaults = recipe.defaults_on(found)
-    for name, value in STRATEGIES[strategy].defaults.items():  # a strategy has no say in a first phase
+    owners: list[type] = [recipe, _model_settings(model), TrainerSettings, EvaluationSettings]
+    if model not in QUESTION_MODELS:
+        owners.append(FeatureChoice)
+        if {**own_defaults, **given}.get("features", "none") != "none":
+            owners.append(HeadSettings)
+            defaults |= HeadSettings.builtin_defaults if found.is_builtin else {}
+    for name, value in own_defaults.items():  # a strategy has no say in a first phase
         defaults[recipe.stream_settings.get(name, name)] = value
     if given.get("weights") == "random":  # an untrained network has no statistics worth keeping
         defaults["batch_norm"] = "update"
-    owners = [recipe, _model_settings(model), TrainerSettings, EvaluationSettings, STRATEGIES[strategy]]
-    return Plan(
-        scenario=scenario,
-        strategy=strategy,
-        model=model,
-        seed=check("seed", seed, NonNegative),
-        settings=resolve(owners, given, defaults),
-        data=found,
-    )
+    settings = resolve([*owners, composition.settings], given, defaults)
+    with blaming_strategy(composition.users_files):
+        composition.check(scenario, model, settings)
+    seed = check("seed", seed, NonNegative)
+    return Plan(scenario=scenario, strategy=composition, model=model, seed=seed, settings=settings, data=found)
 
 
-def list_components() -> dict[str, dict[str, Any]]:
-    """Scenarios, strategies and models by name: a summary, their settings, and the other defaults they change."""
-    models: dict[str, type] = {"resnet34, or any timm name": ClassifierSettings, **QUESTION_MODELS}
-    kinds: dict[str, Mapping[str, type]] = {
-        "scenarios": SCENARIOS,
-        "strategies": STRATEGIES,
-        "models": models,
-        "every run": {"training": TrainerSettings, "evaluation": EvaluationSettings},
-    }
-    return {kind: {name: _describe(owner) for name, owner in members.items()} for kind, members in kinds.items()}
+def list_components(*strategies: StrategyChoice) -> dict[str, dict[str, Any]]:
+    """Scenarios, strategies and models by name: a summary, their settings, and the other defaults they change.
+
+    Given strategies, such as "my.py:Shrink", it describes those alone.
+    """
+    if strategies:
+        return {"strategies": {own.name: _describe_strategy(own) for own in map(Composition, strategies)}}
+    named = {}
+    for name in strategy_names():
+        try:
+            named[name] = _describe_strategy(Composition(name))
+        except Exception as error:  # a user's file can raise anything, and should not hide the rest
+            named[name] = _describe(type(None), {}) | {"summary": f"Cannot be loaded: {error}"}
+    kinds = {"scenarios": SCENARIOS, **_COMPONENTS}
+    found = {kind: {name: _describe(own, declared(own)) for name, own in kinds[kind].items()} for kind in kinds}
+    return {"scenarios": found.pop("scenarios"), "strategies": named, **found}
+
+
+def _check_known(defaults: Mapping[str, object], composition: Composition) -> None:
+    """A default may be meant for another scenario, but not for none."""
+    owners = [owner for members in (SCENARIOS, *_COMPONENTS.values()) for owner in members.values()]
+    known = {item.name for owner in owners for item in fields(owner)} | composition.settings.keys()
+    for name in defaults.keys() - known:
+        raise unknown_name("setting", name, known, f"Correct the `defaults` of {composition.name}.")
 
 
 def _model_settings(model: str) -> type:
     return QUESTION_MODELS.get(model, ClassifierSettings)
 
 
-def _describe(owner: type) -> dict[str, Any]:
+def _describe_strategy(composition: Composition) -> dict[str, Any]:
+    return _describe(composition.parts[0].kind, composition.settings) | {"defaults": composition.defaults(())}
+
+
+def _describe(owner: type, settings: Mapping[str, Declared]) -> dict[str, Any]:
     return {
-        "summary": (owner.__doc__ or "").partition("\n")[0],
+        "summary": (owner.__doc__ or "").strip().partition("\n")[0],
         "settings": {
-            item.name: {"default": item.default, "meaning": item.metadata.get("meaning", "")} for item in fields(owner)
+            name: {"default": "(required)" if own.default is MISSING else own.default, "meaning": own.meaning}
+            for name, own in settings.items()
         },
         "defaults": dict(getattr(owner, "defaults", {})),
         "builtin_defaults": dict(getattr(owner, "builtin_defaults", {})),

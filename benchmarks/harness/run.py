@@ -13,31 +13,31 @@ import pandas as pd
 import safetensors.torch
 import torch
 from filelock import FileLock, Timeout
-from torch import nn
 from tqdm import tqdm
 
 from colorfast.benchmarks.data.catalog import DataChoice
 from colorfast.benchmarks.harness import runtime
+from colorfast.benchmarks.harness.composition import StrategyChoice, privileges
 from colorfast.benchmarks.harness.datasets import SCENARIOS
-from colorfast.benchmarks.harness.evaluation import EvaluationSettings, predict
+from colorfast.benchmarks.harness.evaluation import EvaluationSettings
 from colorfast.benchmarks.harness.first_phase import load_first_phase
-from colorfast.benchmarks.harness.plan import QUESTION_MODELS, Plan, make_plan
+from colorfast.benchmarks.harness.networks import build_model
+from colorfast.benchmarks.harness.plan import Plan, make_plan
 from colorfast.benchmarks.harness.training import Trained, train
 from colorfast.benchmarks.scenarios.scenario import Scenario
-from colorfast.errors import UserError
-from colorfast.models import ClassifierSettings, build_classifier, build_mac
+from colorfast.errors import UserError, blaming_strategy
 from colorfast.reports import record
 from colorfast.reports.metrics import baseline_metrics, phase_metrics, phase_sizes, run_metrics
 from colorfast.reports.text import data_line
 from colorfast.seeding import generator
 from colorfast.settings import build
 from colorfast.storage import atomic_file
-from colorfast.strategies import STRATEGIES, Naive, Strategy
+from colorfast.strategies import Strategy
 
 
 def run(
     scenario: str,
-    strategy: str,
+    strategy: StrategyChoice,
     *,
     model: str | None = None,
     data: DataChoice = None,
@@ -49,6 +49,7 @@ def run(
 ) -> record.Run:
     """Train `strategy` on `scenario` and record it in a folder under `out`.
 
+    `strategy` is text as on the command line, a class, a `Strategy` with its settings, or a list of those to join.
     The same call again resumes the run, or returns it if it is finished. Bad input raises `UserError`.
     With `progress` off, nothing is printed.
     """
@@ -63,25 +64,10 @@ def run(
             say("This run is already finished.")
             return record.load_run(folder)
 
-        network = _build_model(plan, loaded, say)
-        with _claim(folder):
+        with _claim(folder), blaming_strategy(plan.strategy.users_files):
             if not record.is_finished(folder):  # by another process, since the check above
-                say(f"{'Resuming' if (folder / record.CHECKPOINT).exists() else 'Starting'} on {chosen_device}.")
-                _train(plan, loaded, network, chosen_device, folder, say, progress)
+                _train(plan, loaded, chosen_device, folder, say, progress)
     return record.load_run(folder)
-
-
-def _build_model(plan: Plan, scenario: Scenario, say: Callable[[str], None]) -> nn.Module:
-    sizes: dict[str, Any] = {"classes": len(scenario.examples.label_names), **scenario.input_sizes}
-    if plan.model in QUESTION_MODELS:
-        return build_mac(build(QUESTION_MODELS[plan.model], plan.settings), seed=plan.seed, **sizes)
-    say(f"Loading {plan.model}, with weights={plan.settings['weights']}.")
-    model = build_classifier(plan.model, seed=plan.seed, settings=build(ClassifierSettings, plan.settings), **sizes)
-    try:
-        predict(model, scenario.examples, scenario.experiences[0][:1], 1, torch.device("cpu"))
-    except (AssertionError, RuntimeError) as error:
-        raise UserError(f"{plan.model} cannot take these inputs ({error}). Change image_size or the model.") from None
-    return model
 
 
 @contextmanager
@@ -104,28 +90,30 @@ def _claim(folder: Path) -> Iterator[None]:
 
 
 def _train(
-    plan: Plan,
-    scenario: Scenario,
-    model: nn.Module,
-    device: torch.device,
-    folder: Path,
-    say: Callable[[str], None],
-    progress: bool,
+    plan: Plan, scenario: Scenario, device: torch.device, folder: Path, say: Callable[[str], None], progress: bool
 ) -> None:
-    strategy: Strategy = Naive()
-    if scenario.experiences:
-        strategy = build(STRATEGIES[plan.strategy], plan.settings)
+    runtime.seed_globals(plan.seed, "strategy")
+    plugins = plan.strategy.build(plan.settings) if scenario.experiences else []
+    strategies = [plugin for plugin in plugins if isinstance(plugin, Strategy)]
+    scenario, model, notes = build_model(plan, scenario, device, say, progress)
+    say(f"{'Resuming' if (folder / record.CHECKPOINT).exists() else 'Starting'} on {device}.")
+    for strategy in strategies:
         strategy.check(model)
-        earlier = scenario.first_phase.rows if scenario.first_phase else np.empty(0, int)
-        random = generator(plan.seed, "arrange")
-        stream = strategy.arrange(scenario.experiences, earlier, lambda rows: scenario.shuffle(rows, random))
-    else:
-        stream = []
     first_phase = load_first_phase(plan, scenario, model, device, say, progress) if scenario.first_phase else {}
+
+    runtime.seed_globals(plan.seed, "adapt")
+    stream, random = scenario.experiences, generator(plan.seed, "arrange")
+    earlier = scenario.first_phase.rows if scenario.first_phase else np.empty(0, int)
+    for strategy in strategies:
+        stream = strategy.arrange(stream, earlier, lambda rows: scenario.shuffle(rows, random))
+        model = strategy.adapt(model)
+    is_told = plan.strategy.needs_conditions or plan.features != "none"
     trained = train(
-        replace(scenario, experiences=stream),
+        replace(
+            scenario, experiences=stream, examples=scenario.examples.with_conditions() if is_told else scenario.examples
+        ),
         model,
-        strategy,
+        plugins,
         settings=plan.stream_settings(),
         evaluation=build(EvaluationSettings, plan.settings),
         seed=plan.seed,
@@ -134,13 +122,21 @@ def _train(
         label="Training",
         progress=progress,
         moments=first_phase.get("moments"),
+        modules=plan.strategy.modules,
     )
-    _save(plan, strategy, trained, first_phase, folder)
+    observed = {
+        "condition identity" if scenario.first_phase else "object identity": is_told,
+        "oracle features": plan.features == "offline",
+        "several passes": bool(stream) and trained.trainer.train_epochs > 1,
+        "stored examples": len(trained.trainer.reservoir) > 0,
+    }
+    notes["privileges"] = list(dict.fromkeys([*privileges(plugins), *(name for name in observed if observed[name])]))
+    _save(plan, trained, first_phase, notes, folder)
     (folder / record.CHECKPOINT).unlink(missing_ok=True)
 
 
-def _save(plan: Plan, strategy: Strategy, trained: Trained, first_phase: dict[str, Any], folder: Path) -> None:
-    trainer, evaluator, cost = trained
+def _save(plan: Plan, trained: Trained, first_phase: dict[str, Any], notes: dict[str, Any], folder: Path) -> None:
+    trainer, evaluator, cost, state = trained
     scenario = evaluator.scenario
     evaluator.add_blind_baselines(trainer.examples_trained)
     counts, test_sets = evaluator.counts_table(), list(scenario.test_sets)
@@ -152,11 +148,10 @@ def _save(plan: Plan, strategy: Strategy, trained: Trained, first_phase: dict[st
         if not scenario.experiences:  # the first phase is all the training there is
             sizes["train"] = sizes["first_phase"]
             cost |= {name: first_phase["summary"]["cost"][name] for name in ("train_examples", "train_seconds")}
-    several_passes = bool(scenario.experiences) and trainer.train_epochs > 1
-    observed = {"several passes": several_passes, "stored examples": len(trainer.memory) > 0}
     result = plan.identity() | {
+        "strategy_spec": plan.strategy.spec,
         "data": scenario.data,
-        "privileges": [*strategy.privileges, *(name for name, used in observed.items() if used)],
+        **notes,
         "evaluated_on": plan.settings["evaluate_on"],
         "test_sets": test_sets,
         "metrics": (phase_metrics if scenario.first_phase else run_metrics)(counts, test_sets),
@@ -167,5 +162,8 @@ def _save(plan: Plan, strategy: Strategy, trained: Trained, first_phase: dict[st
         "finished": datetime.now(UTC).isoformat(timespec="seconds"),
     }
     with atomic_file(folder / record.WEIGHTS) as file:
-        file.write(safetensors.torch.save({name: t.contiguous() for name, t in trainer.model.state_dict().items()}))
+        weights = trainer.tested_model().state_dict()
+        file.write(safetensors.torch.save({name: tensor.contiguous().clone() for name, tensor in weights.items()}))
+    with atomic_file(folder / record.STRATEGY) as file:
+        torch.save(state, file)
     record.save_run(folder, result | runtime.environment(trainer.device), counts, evaluator.predictions_table())

@@ -2,17 +2,20 @@
 
 import ctypes
 import platform
+import random
 import sys
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from importlib.metadata import version
 from typing import Any
 
+import numpy as np
 import psutil
 import torch
 
 import colorfast
 from colorfast.errors import UserError
+from colorfast.seeding import torch_seed
 
 _LIBRARIES = ("avalanche-lib", "numpy", "pandas", "pillow", "timm", "torch", "torchvision")
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from glibc's malloc.h
@@ -45,11 +48,25 @@ def fast_and_repeatable() -> Iterator[None]:
         torch.set_flush_denormal(was_flushing)
 
 
-def private_randomness(device: torch.device) -> AbstractContextManager[None]:
-    """Torch's generators are put back afterwards."""
-    if device.type == "cpu":
-        return torch.random.fork_rng(devices=[])
-    return torch.random.fork_rng(devices=[device], device_type=device.type)
+@contextmanager
+def private_randomness(device: torch.device) -> Iterator[None]:
+    """The global generators of torch, NumPy and Python are put back afterwards."""
+    for_python, for_numpy = random.getstate(), np.random.get_state()
+    accelerator: dict[str, Any] = {} if device.type == "cpu" else {"device_type": device.type}
+    try:
+        with torch.random.fork_rng(devices=[device] if accelerator else [], **accelerator):
+            yield
+    finally:
+        random.setstate(for_python)
+        np.random.set_state(for_numpy)
+
+
+def seed_globals(seed: int, purpose: str) -> None:
+    """For dropout, and for plugins that have no generator of their own."""
+    number = torch_seed(seed, purpose)
+    torch.manual_seed(number)
+    random.seed(number)
+    np.random.seed(number % 2**32)
 
 
 def wait_for(device: torch.device) -> None:

@@ -1,33 +1,36 @@
 """One phase of training, with its tests, its progress bar and its checkpoints."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import torch
-from avalanche.core import SupervisedPlugin
-from torch import nn
+from avalanche.core import BasePlugin, SupervisedPlugin
+from torch import Tensor, nn
 from tqdm import tqdm
 
 from colorfast.benchmarks.harness.checkpoint import Checkpointer
 from colorfast.benchmarks.harness.evaluation import EvaluationSettings, Evaluator
+from colorfast.benchmarks.harness.runtime import seed_globals
+from colorfast.benchmarks.harness.strategy_state import strategy_state
 from colorfast.benchmarks.scenarios.scenario import Scenario
 from colorfast.progress import progress_bar
-from colorfast.seeding import torch_seed
-from colorfast.strategies import Strategy, Trainer, TrainerSettings
+from colorfast.strategies import Trainer, TrainerSettings
 
 
 class Trained(NamedTuple):
     trainer: Trainer
     evaluator: Evaluator
     cost: dict[str, float]
+    state: dict[str, Any]  # of the strategies, as plain tensors
 
 
 def train(
     scenario: Scenario,
     model: nn.Module,
-    strategy: Strategy,
+    plugins: Sequence[BasePlugin],
     *,
     settings: TrainerSettings,
     evaluation: EvaluationSettings,
@@ -36,43 +39,46 @@ def train(
     checkpoint: Path,
     label: str,
     progress: bool,
-    moments: Mapping[int, Any] | None = None,
+    moments: Mapping[Tensor, Any] | None = None,
+    modules: Mapping[str, ModuleType] | None = None,
 ) -> Trained:
     """Train on the scenario's `experiences`, from `checkpoint` if it exists.
 
-    A first phase must be over: `model` has its weights, and `moments` is the state that it left Adam in.
+    A first phase must be over: `model` has its weights, and `moments` is the state that it left Adam in, for each
+    parameter. `modules` hold the plugins' code.
     """
     trainer = Trainer(
         model=model,
-        fetch=scenario.examples.batch,
+        examples=scenario.examples,
         shuffle=scenario.shuffle,
         settings=settings,
-        plugins=[strategy],
+        plugins=plugins,
         seed=seed,
         device=device,
+        first_phase_rows=scenario.first_phase.rows if scenario.first_phase else None,
     )
     evaluator = Evaluator(scenario, evaluation)
-    checkpointer = Checkpointer(checkpoint, evaluator)
-    first_experience = 0
-    if scenario.first_phase:
-        trainer.optimizer.load_state_dict(trainer.optimizer.state_dict() | {"state": moments})
-        trainer.memory.add(scenario.first_phase.rows)
-        first_experience = 1
-    remaining = list(scenario.benchmark.train_stream)[max(first_experience, checkpointer.start.experience) :]
-    torch.manual_seed(torch_seed(seed, label.lower()))  # for dropout
+    checkpointer = Checkpointer(checkpoint, evaluator, modules or {})
+    if moments:
+        kept = {index: moments[own] for index, own in enumerate(model.parameters()) if own in moments}
+        trainer.optimizer.load_state_dict(trainer.optimizer.state_dict() | {"state": kept})
+    remaining = list(scenario.benchmark.train_stream)[checkpointer.start.experience :]
+    trainer.examples_trained = checkpointer.examples_trained
+    seed_globals(seed, label.lower())
     with closing(_Progress(label, evaluator, checkpointer.examples_trained, progress)) as bar:
         trainer.plugins += [evaluator, bar, checkpointer]
         trainer.train(remaining)
 
+    state, state_bytes = strategy_state(trainer, modules or {})
     cost = {
         "train_examples": trainer.examples_trained,
         "train_seconds": checkpointer.seconds - evaluator.seconds,
         "eval_examples": evaluator.examples_tested,
         "eval_seconds": evaluator.seconds,
-        "memory_bytes": len(trainer.memory) * scenario.examples.bytes_each,
+        "memory_bytes": len(trainer.reservoir) * scenario.examples.bytes_each + state_bytes,
         "peak_ram_bytes": checkpointer.peak_ram_bytes,
     }
-    return Trained(trainer, evaluator, cost)
+    return Trained(trainer, evaluator, cost, state)
 
 
 class _Progress(SupervisedPlugin):

@@ -71,6 +71,7 @@ class Clevr(FeatureSettings, FirstPhaseSplit, Recipe):
             group_names=QUESTION_TYPES,
             facets={"pairs": (table.pair_novelty(trained), PAIR_NOVELTY)},
             images=table.image,
+            conditions=np.isin(np.arange(len(table.answer)), table.rows.get("valB", [])),
         )
         shuffle = partial(self._shuffle, table)
         first_rows = shuffle(trained, generator(seed, "first phase"))

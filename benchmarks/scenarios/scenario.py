@@ -1,7 +1,7 @@
 """What the trainer and the harness know about a scenario. Nothing here is particular to one data set."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -11,6 +11,7 @@ from avalanche.benchmarks import CLScenario, benchmark_from_datasets
 from avalanche.benchmarks.utils import DataAttribute, TaskAwareSupervisedClassificationDataset
 from avalanche.benchmarks.utils.data_attribute import TaskLabels
 
+from colorfast.models.conditioned import Conditioned
 from colorfast.seeding import Shuffle, permute
 
 
@@ -27,9 +28,19 @@ class Examples:
     group_names: Sequence[str]
     facets: Mapping[str, tuple[np.ndarray, Sequence[str]]] = field(default_factory=dict)  # more of the same, by name
     images: np.ndarray | None = None  # where rows share images, each one's: such rows are tested together
+    conditions: np.ndarray | None = None  # what a privileged model is told, if not the group
+
+    def with_conditions(self) -> "Examples":
+        """The same table, with each x a `Conditioned`."""
+
+        def inputs(rows: np.ndarray, device: torch.device) -> Conditioned:
+            own = self.groups if self.conditions is None else self.conditions
+            return Conditioned(self.inputs(rows, device), torch.as_tensor(own[rows], dtype=torch.int64, device=device))
+
+        return replace(self, inputs=inputs)
 
     def batch(self, rows: np.ndarray, device: torch.device) -> list[Any]:
-        """Avalanche's [x, y, t]. The task label t is always 0: no model is told the group."""
+        """Avalanche's [x, y, t]. The task label t is always 0: what a model is told travels in x."""
         labels = torch.as_tensor(self.labels[rows], dtype=torch.int64, device=device)
         return [self.inputs(rows, device), labels, torch.zeros_like(labels)]
 

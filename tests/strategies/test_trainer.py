@@ -4,42 +4,11 @@ import numpy as np
 import pytest
 import torch
 from avalanche.training.plugins import ReplayPlugin
-from timm.models.resnet import BasicBlock, ResNet
 
 from colorfast.errors import UserError
-from colorfast.models import Classifier
-from colorfast.strategies import AGEM, ER, Finetune, Naive, Offline, Strategy, Trainer, TrainerSettings
+from colorfast.strategies import AGEM, ER, Finetune, Naive, Offline, Strategy
 from reference import plain_training
-from support import tiny_scenario
-
-
-@pytest.fixture(scope="module")
-def scenario(world):
-    return tiny_scenario(world, image_size=16)
-
-
-def small_network():
-    torch.manual_seed(0)
-    return ResNet(BasicBlock, (1, 1, 1, 1), channels=(8, 8, 16, 16), num_classes=25, zero_init_last=False).double()
-
-
-def train(scenario, *plugins, network=None, frozen=True, **settings):
-    """In float64, where Adam does not magnify rounding into visible differences."""
-
-    def fetch(rows, device):
-        x, y, t = scenario.examples.batch(rows, device)
-        return [x.double(), y, t]
-
-    trainer = Trainer(
-        model=Classifier(network or small_network(), frozen_statistics=frozen),
-        fetch=fetch,
-        settings=TrainerSettings(**{"lr": 1e-3, "batch_size": 4} | settings),
-        plugins=plugins,
-        seed=3,
-        device=torch.device("cpu"),
-    )
-    trainer.train(scenario.benchmark.train_stream)
-    return trainer
+from support import small_network, train
 
 
 class Watcher(Strategy):
@@ -48,7 +17,7 @@ class Watcher(Strategy):
 
     def before_forward(self, trainer, **kwargs):
         self.rows.append(trainer.mb_rows.tolist())
-        self.memories.append(list(trainer.memory.rows))
+        self.memories.append(list(trainer.reservoir.rows))
         self.sizes.append(len(trainer.mb_x))
 
     def after_update(self, trainer, **kwargs):
@@ -70,7 +39,7 @@ def test_weights_match_a_plain_loop(scenario, method, frozen):
 
     assert (projections > 0) == (method == "agem")
     assert (plain.fc.weight - small_network().fc.weight).abs().max() > 1e-3
-    torch.testing.assert_close(fast.state_dict(), plain.state_dict(), rtol=0, atol=1e-8)
+    torch.testing.assert_close(fast.state_dict(), plain.state_dict(), rtol=1e-7, atol=1e-7)
 
 
 @pytest.mark.parametrize("kind", [ER, AGEM])

@@ -9,14 +9,12 @@ from filelock import FileLock
 from safetensors.torch import load_file
 
 import colorfast
-from colorfast.benchmarks.harness import checkpoint
 from colorfast.benchmarks.scenarios.scenario import Examples
 from colorfast.errors import UserError
 from colorfast.models import ClassifierSettings, build_classifier
 from colorfast.reports.metrics import run_metrics
-from colorfast.strategies import STRATEGIES
 from reference import plain_training
-from support import TINY, TINY_MODEL, box, tiny_run, tiny_scenario, write_gqa
+from support import TINY, TINY_MODEL, box, interrupted_and_resumed, same_files, tiny_run, tiny_scenario, write_gqa
 
 
 def weights(run):
@@ -35,7 +33,7 @@ def er_run(world, tmp_path_factory):
 def test_the_record(er_run, world):
     scenario, result = tiny_scenario(world), er_run.result
     train = sum(map(len, scenario.experiences))
-    files = {"result.json", "counts.csv", "predictions.csv", "weights.safetensors"}
+    files = {"result.json", "counts.csv", "predictions.csv", "weights.safetensors", "strategy.pt"}
     assert {path.name for path in er_run.folder.iterdir()} == files
     assert (result["format"], result["data"]["name"], result["privileges"]) == (1, "builtin", ["stored examples"])
     assert result["settings"].items() >= (TINY | {"memory": 7, "image_size": 32, "batch_norm": "update"}).items()
@@ -105,7 +103,7 @@ def test_evaluation_does_not_change_the_result(world, tmp_path, strategy):
         assert rare.metrics[name] == often.metrics[name]
 
 
-@pytest.mark.parametrize("strategy", list(STRATEGIES))
+@pytest.mark.parametrize("strategy", ["naive", "finetune", "er", "agem", "offline"])
 def test_every_strategy_trains_on_the_stream_and_nothing_else(world, tmp_path, strategy, monkeypatch):
     fetched, batch = set(), Examples.batch  # only training asks for labelled batches
     monkeypatch.setattr(Examples, "batch", lambda self, rows, device: fetched.update(rows) or batch(self, rows, device))
@@ -122,26 +120,8 @@ def test_every_strategy_trains_on_the_stream_and_nothing_else(world, tmp_path, s
 )
 def test_a_resumed_run_equals_an_uninterrupted_one(world, tmp_path, monkeypatch, strategy, stops):
     whole = tiny_run(world, tmp_path / "whole", strategy)
-    save, saves = checkpoint.Checkpointer._save, []
-
-    def save_and_stop(self, trainer):
-        saves.append(trainer.position)
-        if len(saves) in stops:
-            save(self, trainer)
-            raise KeyboardInterrupt
-
-    monkeypatch.setattr(checkpoint, "SECONDS_BETWEEN_SAVES", 0)
-    monkeypatch.setattr(checkpoint.Checkpointer, "_save", save_and_stop)
-    for _ in stops:
-        with pytest.raises(KeyboardInterrupt):
-            tiny_run(world, tmp_path / "stopped", strategy)
-        assert {path.name for path in tmp_path.glob("stopped/*/*")} - {"lock"} == {"checkpoint.pt"}
-    resumed = tiny_run(world, tmp_path / "stopped", strategy)
-
-    assert len(saves) == len(set(saves)), "no step is taken twice"
-    assert not (resumed.folder / "checkpoint.pt").exists()
-    for name in ("weights.safetensors", "counts.csv", "predictions.csv"):
-        assert (resumed.folder / name).read_bytes() == (whole.folder / name).read_bytes()
+    resumed = interrupted_and_resumed(monkeypatch, lambda: tiny_run(world, tmp_path / "stopped", strategy), stops)
+    assert same_files(resumed, whole) and not (resumed.folder / "checkpoint.pt").exists()
 
 
 def test_a_finished_run_is_returned_and_any_change_makes_a_new_one(er_run, world):

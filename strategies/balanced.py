@@ -1,0 +1,45 @@
+from collections import Counter
+from typing import Any, Literal
+
+import numpy as np
+
+from colorfast.settings import setting
+from colorfast.strategies.er import ER
+from colorfast.strategies.trainer import Trainer
+
+
+class Balanced(ER):
+    """Replay from a reservoir that gives every class an equal share, as far as it has examples.
+
+    When the memory is full, an example of a class that has never held the most slots takes one from a class that
+    does. Otherwise it replaces one of its own class with probability stored / arrived (Chrysakis and Moens, 2020).
+    """
+
+    balance: Literal["label", "group"] = setting("label", "By colour or answer, or by object or type of question.")
+
+    def before_training(self, trainer: Trainer, **kwargs: Any) -> None:
+        self.privileges = ["object identity in training"] if self.balance == "group" else []
+        self.arrived: Counter[int] = Counter()
+        self.slots: dict[int, list[int]] = {}  # each class's places in the memory
+        self.full: set[int] = set()
+
+    def remember(self, trainer: Trainer, rows: np.ndarray) -> None:
+        memory = trainer.memory
+        classes = trainer.examples.labels if self.balance == "label" else trainer.examples.groups
+        for row, own in zip(rows.tolist(), classes[rows].tolist(), strict=True) if memory.capacity else ():
+            self.arrived[own] += 1
+            slots = self.slots.setdefault(own, [])
+            if len(memory) < memory.capacity:
+                slots.append(len(memory))
+                memory.rows.append(row)
+                continue
+            if own not in self.full:
+                most = max(map(len, self.slots.values()))
+                largest = [other for other, theirs in self.slots.items() if len(theirs) == most]
+                self.full.update(largest)
+            if own not in self.full:
+                theirs = self.slots[self.random.choice(largest)]
+                slots.append(theirs.pop(self.random.integers(len(theirs))))
+                memory.rows[slots[-1]] = row
+            elif (draw := self.random.integers(self.arrived[own])) < len(slots):
+                memory.rows[slots[draw]] = row

@@ -1,0 +1,44 @@
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import cross_entropy, mse_loss
+
+from colorfast.settings import Positive, Strength, setting
+from colorfast.strategies.base import MemoryStrategy
+from colorfast.strategies.trainer import Trainer
+
+
+class DERpp(MemoryStrategy):
+    """Dark experience replay: replay labels, and the logits that each example had when it was stored.
+
+    With two independent draws from the memory (Buzzega et al., 2020):
+
+        loss = CE(stream) + alpha mean (logits - stored logits)^2 + beta CE(replayed)
+    """
+
+    der_alpha: Strength = setting(0.1, "Weight of the stored logits.")
+    der_beta: Strength = setting(0.5, "Weight of the stored labels.")
+    replay_size: Positive | None = setting(None, "Examples in each draw; None means batch_size.", shared=True)
+
+    def before_training(self, trainer: Trainer, **kwargs: Any) -> None:
+        self.logits: dict[int, Tensor] = {}
+
+    def before_backward(self, trainer: Trainer, **kwargs: Any) -> None:
+        if len(trainer.memory):
+            if not self.logits:  # a first phase filled the memory: its examples get the logits that it ended with
+                with trainer.as_tested(), torch.no_grad():
+                    for rows, (x, _, _) in trainer.batches(trainer.memory.rows):
+                        self.logits.update(zip(rows.tolist(), trainer.model(x), strict=True))
+            first, second = (trainer.memory.sample(self.replay_size or trainer.train_mb_size) for _ in range(2))
+            x, y, _ = trainer.fetch(np.concatenate([first, second]))
+            on_first, on_second = trainer.model(x).chunk(2)
+            trainer.loss += self.der_alpha * mse_loss(on_first, torch.stack([self.logits[row] for row in first]))
+            trainer.loss += self.der_beta * cross_entropy(on_second, y[len(first) :])
+
+    def after_update(self, trainer: Trainer, **kwargs: Any) -> None:
+        arrived = dict(zip(trainer.mb_rows.tolist(), trainer.mb_output.detach(), strict=False))
+        self.logits = {
+            row: self.logits[row] if row in self.logits else arrived[row].clone() for row in trainer.memory.rows
+        }

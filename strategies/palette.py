@@ -1,0 +1,50 @@
+from typing import Any
+
+import torch
+from torch import nn
+
+from colorfast.models.colour_histogram import WIDTH, Advised, colour_histogram
+from colorfast.models.linear_sums import LinearSums
+from colorfast.settings import Rate, Strength, setting
+from colorfast.strategies.base import Request
+from colorfast.strategies.ema import EMA
+from colorfast.strategies.er import ER
+from colorfast.strategies.trainer import Trainer
+
+
+class Palette(EMA, ER):
+    """er+ema, advised by a classifier of colour histograms that cannot forget.
+
+    With Z the centred histograms of the whole stream so far, and Y their one-hot labels:
+
+        W = inverse(Z'Z + ridge mean |z|^2 I) Z'Y,    logits = averaged network(x) + advice (z W + mean Y)
+
+    W follows from running sums, so the stream's order does not matter to it. A histogram shows no shape, so W
+    learns little of an object's usual colours, which is what hurts the network on novel combinations.
+    """
+
+    advice: Strength = setting(16.0, "Weight of the histogram's scores against the network's logits.")
+    ridge: Rate = setting(2.0, "Regularises the histogram's classifier.")
+
+    def refusal(self, request: Request) -> str | None:
+        if request.settings.get("features") != "none":
+            return "it needs an image's pixels, and this run has only features. Use er+ema"
+        return None
+
+    def after_forward(self, trainer: Trainer, **kwargs: Any) -> None:
+        if trainer.examples_trained == 0:
+            self.sums = LinearSums(WIDTH, trainer.mb_output.shape[1])
+        if trainer.position.epoch == 0:
+            arrived = len(trainer.mb_rows)
+            self.sums.add(colour_histogram(trainer.mb_x[:arrived]), trainer.mb_y[:arrived])
+
+    def tested_model(self, model: nn.Module) -> nn.Module:
+        if not self.steps:
+            return model
+        counts, total = self.sums.counts, self.sums.counts.sum()
+        mean = self.sums.by_label.sum(dim=0) / total
+        gram = self.sums.squares - total * mean.outer(mean)
+        penalty = self.ridge * gram.trace() / total + 1e-9
+        weight = torch.linalg.solve(gram + penalty * torch.eye(WIDTH), self.sums.by_label.T - mean.outer(counts))
+        bias, like = counts / total - mean @ weight, next(model.parameters())
+        return Advised(super().tested_model(model), self.advice * weight.to(like), self.advice * bias.to(like))

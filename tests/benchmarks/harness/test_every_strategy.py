@@ -1,0 +1,71 @@
+"""What must hold for each built-in strategy, on both families of scenario."""
+
+import numpy as np
+import pytest
+
+import colorfast
+from colorfast.benchmarks.scenarios.scenario import Examples
+from colorfast.errors import UserError
+from colorfast.strategies import STRATEGIES, Trainer
+from support import interrupted_and_resumed, same_files, tiny_mac_run, tiny_run
+
+ONLINE = [name for name in STRATEGIES if name not in ("offline", "finetune", "naive", "er", "agem")]
+SMALL = {name: {"memory": 6} if hasattr(kind, "memory") else {} for name, kind in STRATEGIES.items()}
+
+
+@pytest.mark.parametrize("strategy", ONLINE)
+def test_on_gqa_it_never_looks_ahead_and_neither_tests_nor_interruptions_change_it(
+    world, tmp_path, monkeypatch, strategy
+):
+    trainers, arrived, start, batch = [], set(), Trainer._before_training, Examples.batch
+
+    def watched_batch(self, rows, device):
+        arrived.update(trainers[-1].mb_rows)
+        assert arrived >= set(rows)
+        return batch(self, rows, device)
+
+    monkeypatch.setattr(Trainer, "_before_training", lambda self: trainers.append(self) or start(self))
+    monkeypatch.setattr(Examples, "batch", watched_batch)
+    whole = tiny_run(world, tmp_path / "whole", strategy, eval_points=1, **SMALL[strategy])
+    assert whole.result["cost"]["train_examples"] == len(arrived)
+
+    resumed = interrupted_and_resumed(
+        monkeypatch, lambda: tiny_run(world, tmp_path / "parts", strategy, eval_points=4, **SMALL[strategy]), [3, 13]
+    )
+    assert same_files(whole, resumed, ["weights.safetensors", "predictions.csv"])
+
+
+@pytest.mark.parametrize("strategy", [name for name in ONLINE if name != "palette"])
+def test_on_cogent_it_starts_from_the_shared_first_phase_does_something_and_resumes(
+    solids, tmp_path, monkeypatch, strategy
+):
+    naive = tiny_mac_run(solids, tmp_path, "naive", lr=0.01)
+    whole = tiny_mac_run(solids, tmp_path / "whole", strategy, lr=0.01, **SMALL[strategy])
+    assert [whole.metrics[name] for name in ("a_before", "b_before")] == [naive.metrics[f"{s}_before"] for s in "ab"]
+    assert not same_files(whole, naive, ["weights.safetensors"])
+    resumed = interrupted_and_resumed(
+        monkeypatch, lambda: tiny_mac_run(solids, tmp_path / "parts", strategy, lr=0.01, **SMALL[strategy]), [1, 2]
+    )
+    assert same_files(whole, resumed)
+    if strategy in ("hypernet", "slda"):  # the network under their layers is the first phase's
+        example = whole.predictions["example"][0]
+        assert np.allclose(colorfast.attention(whole, example, progress=False)[0].on_words.sum(axis=1), 1)
+
+
+@pytest.mark.parametrize(
+    ("scenario", "strategy", "settings", "reason"),
+    [
+        ("gqa-stationary", "hypernet", {}, "none comes after another"),
+        ("clevr", "hypernet", {}, "none comes after another"),
+        ("gqa-nonstationary", "hypernet+offline", {}, "none comes after another"),
+        ("gqa-nonstationary", "hypernet", {"features": "none"}, "frozen features"),
+        ("gqa-nonstationary", "slda+ema", {}, "Run it alone"),
+        ("gqa-nonstationary", "slda", {"features": "imagenet"}, "freezes the network itself"),
+        ("gqa-nonstationary", "palette", {"features": "imagenet"}, "pixels"),
+        ("cogent", "palette", {}, "pixels"),
+    ],
+)
+def test_a_senseless_run_is_refused_before_any_work(tmp_path, own_home, scenario, strategy, settings, reason):
+    with pytest.raises(UserError, match=reason):
+        colorfast.run(scenario, strategy, settings=settings, out=tmp_path / "runs")
+    assert not list(tmp_path.iterdir())
