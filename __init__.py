@@ -9,10 +9,15 @@ if TYPE_CHECKING:
     from colorfast.benchmarks.harness.datasets import build_scenario as build_scenario
     from colorfast.benchmarks.harness.datasets import prepare_data as prepare_data
     from colorfast.benchmarks.harness.plan import list_components as list_components
+    from colorfast.benchmarks.harness.reproduce import reproduce as reproduce
     from colorfast.benchmarks.harness.run import run as run
+    from colorfast.benchmarks.harness.sweep import sweep as sweep
+    from colorfast.benchmarks.harness.tune import tune as tune
     from colorfast.benchmarks.scenarios.info import data_info as data_info
     from colorfast.errors import UserError as UserError
     from colorfast.reports.record import load_run as load_run
+    from colorfast.reports.report import report as report
+    from colorfast.reports.report import results as results
 
 __version__ = "0.1.0"
 
@@ -28,7 +33,12 @@ _MODULE_OF = {
     "list_components": "benchmarks.harness.plan",
     "load_run": "reports.record",
     "prepare_data": "benchmarks.harness.datasets",
+    "report": "reports.report",
+    "reproduce": "benchmarks.harness.reproduce",
+    "results": "reports.report",
     "run": "benchmarks.harness.run",
+    "sweep": "benchmarks.harness.sweep",
+    "tune": "benchmarks.harness.tune",
 }
 
 

@@ -1,8 +1,9 @@
 """The command line. Each command is a thin call into the Python API, imported late so that --help is quick."""
 
-import logging
-import os
-from collections.abc import Sequence
+import shlex
+from collections.abc import Callable, Sequence
+from functools import reduce
+from itertools import accumulate, pairwise
 from typing import Any
 
 import click
@@ -36,6 +37,30 @@ def _parse_settings(context: click.Context, option: click.Parameter, pairs: Sequ
     return settings
 
 
+def _parse_grid(context: click.Context, option: click.Parameter, pairs: Sequence[str]) -> dict[str, list[str]]:
+    """Commas separate the values to try, except inside brackets."""
+    grid = {}
+    for name, text in _parse_settings(context, option, pairs).items():
+        depths = accumulate((own in "([") - (own in ")]") for own in text)
+        cuts = [index for index, depth in enumerate(depths) if text[index] == "," and not depth]
+        grid[name] = [text[start + 1 : end].strip() for start, end in pairwise([-1, *cuts, len(text)])]
+    return grid
+
+
+def _options(*decorators: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    return lambda command: reduce(lambda decorated, decorator: decorator(decorated), reversed(decorators), command)
+
+
+_SPEC = "A name from `list`, file.py:Class, package.module:Class, or several joined by +."
+scenario_option = click.option(
+    "--scenario",
+    required=True,
+    metavar="NAME",
+    help="gqa-nonstationary, gqa-stationary, cogent, clevr or clevr-to-cogent.",
+)
+model_option = click.option(
+    "--model", metavar="NAME", help="On GQA, resnet34 (the default) or any timm name; else smac (the default) or mac."
+)
 data_option = click.option(
     "--data",
     multiple=True,
@@ -45,6 +70,7 @@ data_option = click.option(
 device_option = click.option(
     "--device", default="auto", show_default=True, metavar="D", help="auto, cpu, cuda, cuda:N or mps."
 )
+out_option = click.option("--out", default="runs", show_default=True, metavar="DIR", help="Where run folders go.")
 name_argument = click.argument("name", required=False, metavar="[gqa|clevr|cogent]")
 settings_option = click.option(
     "--set",
@@ -54,43 +80,122 @@ settings_option = click.option(
     callback=_parse_settings,
     help="Change a setting; repeat it for several. `list` shows them all.",
 )
+grid_options = _options(
+    scenario_option,
+    click.option("--strategy", "strategies", multiple=True, required=True, metavar="SPEC", help=f"{_SPEC} Repeat it."),
+    model_option,
+    data_option,
+    click.option(
+        "--set",
+        "settings",
+        multiple=True,
+        metavar="KEY=A,B,C",
+        callback=_parse_grid,
+        help="The values to try, for the strategies that have the setting; repeat it for several.",
+    ),
+)
+resource_options = _options(
+    device_option,
+    click.option("--workers", type=int, metavar="N", help="Runs at once. Default: one to a GPU, or to a core."),
+    click.option("--threads", type=int, metavar="N", help="For each run. Default: the cores shared out; on Ray, 1."),
+    click.option("--ray", metavar="ADDRESS", help="Run on this Ray cluster, such as auto or HOST:6379."),
+    click.option("--dry-run", is_flag=True, help="List the runs, and do none."),
+    out_option,
+)
+
+
+def seeds_option(default: int) -> Callable[[Any], Any]:
+    return click.option("--seeds", default=default, show_default=True, metavar="N", help="Use seeds 0 to N - 1.")
 
 
 @click.group(cls=_Program, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
 @click.version_option(colorfast.__version__, prog_name="colorfast")
 def main() -> None:
     """Does a model keep what it learned, and recombine it, as its data shifts?"""
-    # The hub's notices about tokens and retries, and timm's about files, only repeat our own errors.
-    os.environ.setdefault("HF_HUB_VERBOSITY", "error")
-    logging.getLogger("timm").setLevel(logging.CRITICAL)
+    from colorfast.progress import quieten_libraries
+
+    quieten_libraries()
 
 
 @main.command()
-@click.option(
-    "--scenario",
-    required=True,
-    metavar="NAME",
-    help="gqa-nonstationary, gqa-stationary, cogent, clevr or clevr-to-cogent.",
-)
-@click.option(
-    "--strategy",
-    required=True,
-    metavar="SPEC",
-    help="A name from `list`, file.py:Class, package.module:Class, or several joined by +.",
-)
-@click.option(
-    "--model", metavar="NAME", help="On GQA, resnet34 (the default) or any timm name; else smac (the default) or mac."
-)
+@scenario_option
+@click.option("--strategy", required=True, metavar="SPEC", help=_SPEC)
+@model_option
 @data_option
 @click.option("--seed", default=0, show_default=True, help="Sets the stream's order and the initial weights.")
 @settings_option
 @device_option
-@click.option("--out", default="runs", show_default=True, metavar="DIR", help="Where run folders go.")
+@out_option
 def run(**options: Any) -> None:
     """Train and test one strategy. The same command again resumes it."""
     from colorfast.reports.text import run_table
 
     click.echo("\n" + run_table(colorfast.run(**options)))
+
+
+@main.command()
+@grid_options
+@seeds_option(3)
+@click.option("--tuned", metavar="FILE", help="Each strategy's settings, as `tune` wrote them.")
+@resource_options
+def sweep(**options: Any) -> None:
+    """Run strategies by seeds by settings. Finished runs are skipped."""
+    _conclude(colorfast.sweep(**options), f"Compare them: {shlex.join(['colorfast', 'report', options['out']])}")
+
+
+@main.command()
+@grid_options
+@seeds_option(1)
+@click.option("--trials", default=8, show_default=True, metavar="N", help="Settings tried for each strategy.")
+@resource_options
+def tune(**options: Any) -> None:
+    """Choose each strategy's settings on validation data, for `sweep --tuned`."""
+    from colorfast.reports.text import tuning_table
+
+    path, done = colorfast.tune(**options)
+    _conclude(
+        done, f"{tuning_table(path)}\n\nUse them: colorfast sweep --tuned {shlex.quote(str(path))} ..." if path else ""
+    )
+
+
+@main.command()
+@click.argument("recipe", metavar="cogent-table2|gqa-curves|gqa-memory|gqa-hypernet")
+@data_option
+@seeds_option(3)
+@settings_option
+@resource_options
+def reproduce(**options: Any) -> None:
+    """Run one of the papers' experiments, and write its report."""
+    path, done = colorfast.reproduce(**options)
+    is_full = all(own.result["data"]["is_full"] for own in done.runs)
+    _conclude(
+        done,
+        "This is no reproduction: it is not on the full data.\n" * (not is_full) + f"Report: {path}" if path else "",
+    )
+
+
+def _conclude(done: Any, advice: str) -> None:
+    if not done.runs and not done.failures:
+        click.echo(
+            "\n".join([*(outcome.plan.label for outcome in done.outcomes), f"{len(done.outcomes):,} runs planned."])
+        )
+        return
+    for failure in done.failures:
+        click.echo(f"\nFAILED: {failure.plan.label}\n{failure.error}", err=True)
+    click.echo(f"\n{len(done.runs):,} runs are finished, and {len(done.failures):,} failed.")
+    click.echo(advice if done.runs else "")
+    if done.failures:
+        raise SystemExit(1)
+
+
+@main.command()
+@click.argument("folders", nargs=-1, metavar="[DIR]...")
+@click.option("--out", default="report.html", show_default=True, metavar="FILE", help="The HTML file to write.")
+@click.option("--export", metavar="DIR", help="Also write each table as CSV and LaTeX, and each figure, here.")
+@click.option("--figures", "figure_format", default="svg", show_default=True, type=click.Choice(["svg", "pdf"]))
+def report(folders: Sequence[str], **options: Any) -> None:
+    """Compare the runs under each DIR (by default, runs) in one HTML file."""
+    click.echo(f"Report: {colorfast.report(folders or 'runs', **options)}")
 
 
 @main.command("list")

@@ -1,5 +1,7 @@
 """Progress bars."""
 
+import logging
+import os
 import sys
 
 from tqdm import tqdm
@@ -18,3 +20,10 @@ def progress_bar(label: str, total: int | None, unit: str, *, done: int = 0, sho
         maxinterval=60,
         smoothing=0,  # the mean rate so far, which counts the pauses for evaluation
     )
+
+
+def quieten_libraries() -> None:
+    """The hub's notices about tokens and retries, and timm's about files, only repeat our own errors."""
+    os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+    for name in ("huggingface_hub", "timm"):
+        logging.getLogger(name).setLevel(logging.CRITICAL)

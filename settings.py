@@ -1,10 +1,12 @@
 """Settings are typed dataclass fields beside the code that uses them. This module checks and fills them."""
 
+import copyreg
 import json
 from ast import literal_eval
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import MISSING, field, fields
+from functools import partial
 from typing import Annotated, Any, Literal, NamedTuple, TypeVar, get_args, get_origin, get_type_hints
 
 import msgspec
@@ -18,6 +20,9 @@ Width = Annotated[int, Meta(ge=1, le=2048)]
 Rate = Annotated[float, Meta(gt=0)]
 Strength = Annotated[float, Meta(ge=0)]
 Share = Annotated[float, Meta(ge=0, lt=1)]
+
+# A setting's type travels to a sweep's workers, and msgspec does not pickle its ranges.
+copyreg.pickle(Meta, lambda limits: (partial(Meta, **dict(limits.__rich_repr__())), ()))
 
 Owner = TypeVar("Owner")
 Value = TypeVar("Value")

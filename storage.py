@@ -5,6 +5,7 @@ import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from hashlib import file_digest
+from itertools import chain, count
 from pathlib import Path
 from typing import BinaryIO
 
@@ -49,6 +50,12 @@ def build_once(folder: Path, fill: Callable[[Path], None]) -> Path:
             finally:
                 shutil.rmtree(partial, ignore_errors=True)
     return folder
+
+
+def unused_path(path: Path, content: bytes) -> Path:
+    """`path`, or a numbered one beside it if it holds something else."""
+    names = chain([path], (path.with_stem(f"{path.stem}-{number}") for number in count(2)))
+    return next(name for name in names if not name.exists() or name.read_bytes() == content)
 
 
 def digest_of(path: Path) -> str:

@@ -1,7 +1,8 @@
 """Every metric, as a pure function of a run's raw counts. docs/metrics.md gives the formulas."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
+from typing import Any
 
 import pandas as pd
 
@@ -32,6 +33,15 @@ def phase_metrics(counts: pd.DataFrame, test_sets: Sequence[str]) -> Metrics:
         "forgetting": difference("a_before", "a_after"),
         "bwt": difference("a_after", "a_before"),
     }
+
+
+def headline(result: Mapping[str, Any]) -> float | None:
+    """What runs are ranked by: `seen` on GQA, `clevr` on CLEVR, and after a second phase the test sets' mean."""
+    metrics = result["metrics"]
+    if not result["first_phase"] or not result["sizes"]["experiences"]:
+        return metrics["clevr" if result["first_phase"] else "seen"]
+    finals = [metrics[name] for name in result["test_sets"] if metrics[name] is not None]
+    return sum(finals) / len(finals) if finals else None
 
 
 def phase_sizes(counts: pd.DataFrame, test_sets: Sequence[str]) -> dict[str, int]:

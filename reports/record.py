@@ -7,6 +7,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import pandas as pd
 
 from colorfast.errors import UserError
@@ -19,11 +20,28 @@ COUNTS = "counts.csv"
 PREDICTIONS = "predictions.csv"
 WEIGHTS = "weights.safetensors"
 STRATEGY = "strategy.pt"
+EXHIBITS = "examples.json"
+REPORT = "report.html"
 CHECKPOINT = "checkpoint.pt"
+LOCK = "lock"
 
 _TEXT_COLUMNS = ["predictor", "occasion", "test_set", "example", "group", "pairs", "label", "predicted"]
 # A spreadsheet would run a name that starts like a formula, so such names are stored behind an apostrophe.
-_NEEDS_APOSTROPHE = r"^([=+\-@\t\r'])"
+_FORMULA_STARTS = tuple("=+-@\t\r'")
+
+
+class Exhibit(msgspec.Struct, omit_defaults=True):
+    """A tested example, to be shown in reports."""
+
+    example: str
+    test_set: str
+    group: str
+    label: str
+    predicted: str
+    picture: bytes  # a JPEG
+    words: list[str] = []
+    on_words: list[list[float]] = []  # [steps, words]
+    on_image: list[list[list[float]]] = []  # [steps, rows, columns]
 
 
 @dataclass(frozen=True)
@@ -46,6 +64,10 @@ class Run:
         return _read_table(self.folder / PREDICTIONS)
 
     @cached_property
+    def exhibits(self) -> list[Exhibit]:
+        return msgspec.json.decode((self.folder / EXHIBITS).read_bytes(), type=list[Exhibit])
+
+    @cached_property
     def curves(self) -> pd.DataFrame:
         return curves(self.counts)
 
@@ -58,10 +80,14 @@ def is_finished(folder: Path) -> bool:
     return (folder / RESULT).exists()
 
 
-def save_run(folder: Path, result: dict[str, Any], counts: pd.DataFrame, predictions: pd.DataFrame) -> None:
+def save_run(
+    folder: Path, result: dict[str, Any], counts: pd.DataFrame, predictions: pd.DataFrame, exhibits: list[Exhibit]
+) -> None:
     """The result goes last: a folder that has one is whole."""
     _write_table(folder / COUNTS, counts)
     _write_table(folder / PREDICTIONS, predictions)
+    with atomic_file(folder / EXHIBITS) as file:
+        file.write(msgspec.json.encode(exhibits))
     with atomic_file(folder / RESULT) as file:
         file.write(json.dumps({"format": FORMAT} | result, indent=2, allow_nan=False).encode())
 
@@ -81,16 +107,30 @@ def load_run(folder: str | PathLike[str]) -> Run:
     return Run(path.parent, result)
 
 
+def csv_text(table: pd.DataFrame) -> str:
+    """CSV that a spreadsheet opens without running any name as a formula."""
+    escaped = table.assign(**{str(name): table[name].map(_as_text) for name in table.select_dtypes(exclude="number")})
+    return escaped.rename(columns=_as_text).to_csv(index=False, lineterminator="\n")
+
+
+def read_categories(path: Path, columns: list[str] | None = None) -> pd.DataFrame:
+    """A run's table, with its text as categories."""
+    table = pd.read_csv(path, usecols=columns, dtype=dict.fromkeys(_TEXT_COLUMNS, "category"), na_filter=False)
+    for name in table.columns.intersection(_TEXT_COLUMNS):
+        if any(text.startswith("'") for text in table[name].cat.categories.tolist()):
+            table[name] = table[name].cat.rename_categories(lambda text: text.removeprefix("'"))
+    return table
+
+
+def _as_text(value: Any) -> Any:
+    return f"'{value}" if isinstance(value, str) and value.startswith(_FORMULA_STARTS) else value
+
+
 def _write_table(path: Path, table: pd.DataFrame) -> None:
     with atomic_file(path) as file:
-        _replace_in_text(table, _NEEDS_APOSTROPHE, r"'\1").to_csv(file, index=False)
+        file.write(csv_text(table).encode())
 
 
 def _read_table(path: Path) -> pd.DataFrame:
-    table = pd.read_csv(path, dtype=dict.fromkeys(_TEXT_COLUMNS, str), keep_default_na=False)
-    return _replace_in_text(table, "^'", "")
-
-
-def _replace_in_text(table: pd.DataFrame, pattern: str, replacement: str) -> pd.DataFrame:
-    columns = table.columns.intersection(_TEXT_COLUMNS)
-    return table.assign(**{name: table[name].str.replace(pattern, replacement, regex=True) for name in columns})
+    table = read_categories(path)
+    return table.astype(dict.fromkeys(table.columns.intersection(_TEXT_COLUMNS), str))

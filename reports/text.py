@@ -1,10 +1,12 @@
 """What the commands print."""
 
+import json
 import textwrap
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
-from colorfast.reports.record import Run
+from colorfast.reports.record import REPORT, Run
 
 _WIDTH = 100
 _COUNTS = {
@@ -40,6 +42,7 @@ def run_table(run: Run) -> str:
             f"Kept by the strategy: {cost['memory_bytes'] / 1e6:,.1f} MB. "
             f"Peak RAM: {cost['peak_ram_bytes'] / 1e6:,.0f} MB.",
             f"Run folder: {run.folder}",
+            *([f"Report: {run.folder / REPORT}"] if (run.folder / REPORT).exists() else []),
             data_line(result["data"]),
         ]
     )
@@ -89,6 +92,16 @@ def _footer(result: Mapping[str, Any], names: Sequence[str]) -> list[list[str]]:
 
 def _work(cost: Mapping[str, float], kind: str) -> str:
     return f"{cost[f'{kind}_examples']:,} examples in {cost[f'{kind}_seconds']:,.1f} s"
+
+
+def tuning_table(path: Path) -> str:
+    tuned = json.loads(path.read_bytes())
+    rows = [["strategy", "trials", "validation, %", "chosen"]]
+    for name, chosen in tuned["settings"].items():
+        trials = [trial for trial in tuned["trials"] if trial["strategy"] == name]
+        best = max(trial.get("score", 0) for trial in trials)
+        rows.append([name, str(len(trials)), _percent(best), " ".join(f"{k}={v}" for k, v in chosen.items())])
+    return "\n".join(_columns(rows))
 
 
 def data_table(name: str, info: Mapping[str, Any]) -> str:

@@ -32,6 +32,8 @@ class Strategy(SupervisedPlugin):
 
     # Other defaults for the run's settings.
     defaults: ClassVar[Mapping[str, object]] = {}
+    # (low, high) for each setting that `tune` should search, besides lr. None for lr leaves that out.
+    search: ClassVar[Mapping[str, tuple[float, float] | None]] = {}
     # What the strategy is allowed, beyond what the harness can see: boundaries, passes and stored examples.
     privileges: Sequence[str] = ()
     # Whether each input should come with its object or condition, as a `Conditioned`.

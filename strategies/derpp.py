@@ -1,4 +1,4 @@
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -21,6 +21,8 @@ class DERpp(MemoryStrategy):
     der_alpha: Strength = setting(0.1, "Weight of the stored logits.")
     der_beta: Strength = setting(0.5, "Weight of the stored labels.")
     replay_size: Positive | None = setting(None, "Examples in each draw; None means batch_size.", shared=True)
+
+    search: ClassVar = {"der_alpha": (0.01, 1.0), "der_beta": (0.1, 2.0)}
 
     def before_training(self, trainer: Trainer, **kwargs: Any) -> None:
         self.logits: dict[int, Tensor] = {}

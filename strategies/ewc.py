@@ -1,4 +1,4 @@
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 import torch
 from msgspec import Meta
@@ -22,6 +22,7 @@ class EWC(Strategy):
     ewc_decay: Annotated[float, Meta(ge=0, le=1)] = setting(1.0, "What is kept of F at each boundary.")
     fisher_examples: Positive = setting(2000, "The most examples of an experience that F is measured on.")
 
+    search: ClassVar = {"ewc_lambda": (1.0, 1e4)}
     privileges = ("second look at each experience",)
 
     def before_training(self, trainer: Trainer, **kwargs: Any) -> None:

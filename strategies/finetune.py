@@ -4,7 +4,7 @@ from torch import nn
 
 from colorfast.errors import UserError, unknown_name
 from colorfast.settings import Positive, Rate, setting
-from colorfast.strategies.base import Strategy
+from colorfast.strategies.base import Request, Strategy
 from colorfast.strategies.trainer import Trainer
 
 
@@ -15,12 +15,15 @@ class Finetune(Strategy):
     finetune_lr: Rate | None = setting(None, "Adam's learning rate; None means lr.", shared=True)
     frozen: str = setting("", "Layers that are not trained, by name, joined by +: conv1+bn1+layer1.")
 
+    def refusal(self, request: Request) -> str | None:
+        if request.scenario.startswith("gqa") and request.settings["epochs"] not in (1, self.finetune_epochs):
+            return "it does not use `epochs`. Set `finetune_epochs` instead"
+        return None
+
     def check(self, model: nn.Module) -> None:
         self._frozen_layers(model)
 
     def before_training(self, trainer: Trainer, **kwargs: Any) -> None:
-        if trainer.train_epochs not in (1, self.finetune_epochs):
-            raise UserError("finetune does not use `epochs`. Set `finetune_epochs` instead.")
         trainer.train_epochs = self.finetune_epochs
         for group in trainer.optimizer.param_groups:
             group["lr"] = self.finetune_lr or group["lr"]

@@ -1,4 +1,3 @@
-from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import torch
@@ -24,8 +23,9 @@ class Hypernet(Strategy):
     beta: Strength = setting(0.01, "Strength of the regulariser; 0 is none.")
     generator_width: Width = setting(64, "Width of the generator's two hidden layers.")
 
+    search: ClassVar = {"beta": (1e-3, 10.0)}
     needs_conditions = True
-    defaults: ClassVar[Mapping[str, object]] = {"features": "imagenet"}
+    defaults: ClassVar = {"features": "imagenet"}
 
     def refusal(self, request: Request) -> str | None:
         if request.scenario in ("gqa-stationary", "clevr") or "offline" in request.partners:

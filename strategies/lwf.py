@@ -1,5 +1,5 @@
 from copy import deepcopy
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -21,6 +21,8 @@ class LwF(Strategy):
 
     lwf_alpha: Strength = setting(1.0, "Weight of the distillation loss.")
     temperature: Rate = setting(2.0, "Softens both predictions.")
+
+    search: ClassVar = {"lwf_alpha": (0.1, 10.0)}
 
     def before_training(self, trainer: Trainer, **kwargs: Any) -> None:
         self.teacher: nn.Module | None = None

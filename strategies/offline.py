@@ -1,4 +1,4 @@
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import ClassVar
 
 import numpy as np
@@ -10,7 +10,7 @@ class Offline(Strategy):
     """Several passes over everything, a first phase included, shuffled: the upper bound."""
 
     privileges = ("whole stream",)
-    defaults: ClassVar[Mapping[str, object]] = {"epochs": 5}
+    defaults: ClassVar = {"epochs": 5}
 
     def arrange(
         self, experiences: list[np.ndarray], earlier: np.ndarray, shuffle: Callable[[np.ndarray], np.ndarray]

@@ -1,4 +1,4 @@
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import nn
@@ -25,6 +25,8 @@ class Palette(EMA, ER):
 
     advice: Strength = setting(16.0, "Weight of the histogram's scores against the network's logits.")
     ridge: Rate = setting(2.0, "Regularises the histogram's classifier.")
+
+    search: ClassVar = {"advice": (2.0, 64.0), "ridge": (0.3, 10.0)}
 
     def refusal(self, request: Request) -> str | None:
         if request.settings.get("features") != "none":

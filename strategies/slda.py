@@ -1,4 +1,3 @@
-from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar
 
 import torch
@@ -26,7 +25,8 @@ class SLDA(Strategy):
     stage: Stage = setting("auto", "Where the features are pooled. `auto` is a ResNet's layer1, and otherwise `last`.")
     shrinkage: Annotated[float, Meta(gt=0, le=1)] = setting(0.1, "The share s of S that is made spherical.")
 
-    defaults: ClassVar[Mapping[str, object]] = {"epochs": 1}
+    search: ClassVar = {"lr": None, "shrinkage": (1e-3, 1.0)}
+    defaults: ClassVar = {"epochs": 1}
 
     def refusal(self, request: Request) -> str | None:
         if request.partners:

@@ -82,7 +82,7 @@ def time_colorfast(options):
             inputs=QuestionInputs(table, [SimpleNamespace(maps=job.maps)]),
             labels=job.labels,
             images=job.image,
-            **dict.fromkeys(["bytes_each", "ids", "label_names", "groups", "group_names"]),
+            **dict.fromkeys(["bytes_each", "ids", "pictures", "label_names", "groups", "group_names"]),
         )
         settings = TrainerSettings(lr=1e-4, batch_size=BATCH, clip=10)
         trainer = Trainer(

@@ -27,7 +27,7 @@ TINY_MODEL = "test_resnet"
 
 def tiny_run(data, out, strategy="naive", scenario="gqa-nonstationary", seed=0, **settings):
     options = {"model": TINY_MODEL, "data": data, "seed": seed, "device": "cpu", "out": out, "progress": False}
-    return colorfast.run(scenario, strategy, settings=TINY | settings, **options)
+    return colorfast.run(scenario, strategy, report=False, settings=TINY | settings, **options)
 
 
 def tiny_scenario(data, name="gqa-nonstationary", seed=0, **settings):
@@ -96,7 +96,9 @@ TINY_MAC = {"dim": 8, "steps": 2, "word_dim": 4, "epochs": 2, "batch_size": 32, 
 def tiny_mac_run(data, out, strategy="finetune", scenario="cogent", model="smac", seed=0, **settings):
     second_phase = {} if scenario == "clevr" else {"finetune_epochs": 2}
     options = {"model": model, "data": data, "seed": seed, "device": "cpu", "out": out, "progress": False}
-    return colorfast.run(scenario, strategy, settings=TINY_FEATURES | TINY_MAC | second_phase | settings, **options)
+    return colorfast.run(
+        scenario, strategy, report=False, settings=TINY_FEATURES | TINY_MAC | second_phase | settings, **options
+    )
 
 
 def tiny_mac_scenario(data, name="cogent", seed=0, **settings):

@@ -59,12 +59,13 @@ class Data:
         """The files. A built-in world is drawn on first use."""
         return Source(self.paths or [_world(name, progress) for name in self.sets])
 
-    def describe(self, fingerprint: str) -> dict[str, Any]:
-        """What a record says about its data."""
+    def describe(self, fingerprint: str, is_full: bool | None = None) -> dict[str, Any]:
+        """What a record says about its data. `is_full` is whether it has the size of the official release."""
         paths = [BUILTIN] if self.paths is None else [str(path) for path in self.paths]
         titles = " or ".join(DATA_SETS[name].title for name in self.sets)
         origin = f"generated world, not real {titles}" if self.is_builtin else ", ".join(paths)
-        return {"name": self.name, "fingerprint": fingerprint, "origin": origin, "paths": paths}
+        described: dict[str, Any] = {"name": self.name, "fingerprint": fingerprint, "origin": origin, "paths": paths}
+        return described if is_full is None else described | {"is_full": is_full and not self.is_builtin}
 
 
 def find_data(choice: DataChoice, needed: Sequence[str], optional: Sequence[str] = ()) -> Data:

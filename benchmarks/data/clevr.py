@@ -21,6 +21,7 @@ from colorfast.benchmarks.data.source import Source
 from colorfast.errors import UserError
 
 # The splits that have answers. The test splits have none, and there is no trainB.
+FULL_IMAGES = {"train": 70_000, "val": 15_000, "trainA": 70_000, "valA": 15_000, "valB": 15_000}
 SPLITS = {"clevr": ("train", "val"), "cogent": ("trainA", "valA", "valB")}
 QUESTION_TYPES = (*dict.fromkeys(TYPE_OF_FUNCTION.values()), "unknown")
 UNKNOWN_PAIRS = -1

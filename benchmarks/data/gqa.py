@@ -12,6 +12,7 @@ from PIL import Image
 from colorfast.benchmarks.data.source import Source
 from colorfast.errors import UserError
 
+FULL_BOXES = 1_405_465  # in the released train and val files together
 GRAPH_FILES = {"train": "train_sceneGraphs.json", "val": "val_sceneGraphs.json"}
 
 # The attributes that GQA's ontology types as colours, commonest first. A label is an index into this.

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from os import PathLike
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,13 +12,12 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 
 from colorfast.benchmarks.data.catalog import DataChoice
-from colorfast.benchmarks.data.feature_store import read_image
 from colorfast.benchmarks.harness import runtime
 from colorfast.benchmarks.harness.datasets import find_scenario
 from colorfast.benchmarks.harness.plan import QUESTION_MODELS
 from colorfast.benchmarks.scenarios.clevr_inputs import QuestionInputs
 from colorfast.errors import UserError
-from colorfast.models import build_mac
+from colorfast.models import Questions, build_mac
 from colorfast.reports import record
 from colorfast.settings import build
 
@@ -75,21 +75,29 @@ def attention(
     row_of = dict(zip(table.ids(tested), tested.tolist(), strict=True))
     answers = run.predictions.set_index("example")["predicted"]
     found_attention = []
-    with found.source() as source, runtime.fast_and_repeatable(), torch.inference_mode():
-        for example in [examples] if isinstance(examples, str) else examples:
-            if (row := row_of.get(example)) is None:
-                raise UserError(f"{example!r} was not tested in this run. Name one such as {next(iter(row_of))!r}.")
-            x = inputs(np.array([row]), chosen_device)
-            _, on_words, on_image = model.reason(x)
-            found_attention.append(
-                Attention(
-                    example=example,
-                    words=[table.vocabulary[word] for word in x.words[0].tolist()],
-                    image=read_image(source, table.images[table.image[row]]),
-                    label=labels[table.answer[row]],
-                    predicted=answers[example],
-                    on_words=torch.cat(on_words).cpu().numpy(),
-                    on_image=torch.cat(on_image).unflatten(1, inputs.feature_shape[1:]).cpu().numpy(),
-                )
+    names = [examples] if isinstance(examples, str) else examples
+    for example in (example for example in names if example not in row_of):
+        raise UserError(f"{example!r} was not tested in this run. Name one such as {next(iter(row_of))!r}.")
+    rows = np.array([row_of[example] for example in names], int)
+    for example, row, image in zip(names, rows, scenario.examples.pictures(rows), strict=True):
+        with runtime.fast_and_repeatable():
+            on_words, on_image = attend(model, x := inputs(np.array([row]), chosen_device))
+        found_attention.append(
+            Attention(
+                example=example,
+                words=[table.vocabulary[word] for word in x.words[0].tolist()],
+                image=image,
+                label=labels[table.answer[row]],
+                predicted=answers[example],
+                on_words=on_words,
+                on_image=on_image,
             )
+        )
     return found_attention
+
+
+@torch.inference_mode()
+def attend(mac: Any, x: Questions) -> tuple[np.ndarray, np.ndarray]:
+    """For one question: [steps, words] and [steps, rows, columns]."""
+    _, on_words, on_image = mac.reason(x)
+    return torch.cat(on_words).cpu().numpy(), torch.cat(on_image).unflatten(1, x.features.shape[2:]).cpu().numpy()

@@ -1,18 +1,20 @@
 """A run's strategy: one plugin class or several, with their settings, checked before any work."""
 
 import inspect
-from collections.abc import Collection, Mapping, Sequence
+import sys
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import MISSING
 from difflib import get_close_matches
 from functools import cached_property
+from itertools import accumulate
 from types import ModuleType
 from typing import Any
 
 from avalanche.core import BasePlugin, SupervisedPlugin
 
 from colorfast.benchmarks.harness.strategy_finder import Found, find_strategies, found_class
-from colorfast.benchmarks.harness.strategy_source import source_digest, source_modules
+from colorfast.benchmarks.harness.strategy_source import code_digest, is_users_module, source_digest, source_modules
 from colorfast.errors import UserError
 from colorfast.settings import Declared, declared
 from colorfast.strategies import MemoryStrategy, Request, Strategy
@@ -41,23 +43,28 @@ class Composition:
             else:
                 self.parts += find_strategies(item) if isinstance(item, str) else [found_class(item)]
         self.name = "+".join(part.name for part in self.parts)
-        if not self.parts or len({part.kind.__name__ for part in self.parts}) < len(self.parts):
+        names = [{part.name for part in self.parts}, {part.kind.__name__ for part in self.parts}]
+        if not self.parts or min(map(len, names)) < len(self.parts):
             raise UserError(f"The strategy {self.name!r} must name at least one class, and none twice.")
         if sum(has_own_memory_policy(part.kind) for part in self.parts) > 1:
             raise UserError(f"In {self.name}, more than one part decides what the one memory keeps. Use one of them.")
         for part in self.parts:
             _check_hooks(part)
+        self.digests = [source_digest(part.kind) for part in self.parts]
+        self._keys = {part.name: self._setting_names(part) for part in self.parts}
+        loaded = {sys.modules.get(name) for own in self.modules.values() for name in _lineage(own.__name__)}
+        # What another machine may not have.
+        self.portable_modules = [own for own in loaded if own and own.__name__ != "__main__" and is_users_module(own)]
+        self._planned_code = self._loaded_code()
         # An instance stands for its class with these settings.
-        self.given = {key: getattr(item, name) for part, item in instances for name, key in self._keys(part).items()}
+        self.given = {
+            key: getattr(item, name) for part, item in instances for name, key in self._keys[part.name].items()
+        }
 
     @property
     def spec(self) -> str | None:
         specs = [part.spec for part in self.parts]
         return "+".join(filter(None, specs)) if all(specs) else None
-
-    @cached_property
-    def digests(self) -> list[str]:
-        return [source_digest(part.kind) for part in self.parts]
 
     @cached_property
     def modules(self) -> dict[str, ModuleType]:
@@ -70,7 +77,7 @@ class Composition:
         """All the parts' settings. Two that only share a name become `part.name`."""
         found: dict[str, Declared] = {}
         for part in self.parts:
-            for name, key in self._keys(part).items():
+            for name, key in self._keys[part.name].items():
                 found.setdefault(key, _settings(part.kind)[name])
         return found
 
@@ -78,6 +85,19 @@ class Composition:
     def users_files(self) -> list[str]:
         modules = self.modules.values()
         return [str(getattr(own, "__file__", "")) for own in modules if not own.__name__.startswith("colorfast.")]
+
+    def differs_from_its_files(self) -> bool:
+        """In a worker, which imports the user's files afresh: is that other code than was planned?"""
+        return self._loaded_code() != self._planned_code
+
+    def search(self) -> dict[str, Any]:
+        """The ranges that `tune` searches, by each setting's name in the run."""
+        ranges = ((part, getattr(part.kind, "search", {})) for part in self.parts)
+        found = {self._keys[part.name].get(name, name): own[name] for part, own in ranges for name in own}
+        for name, own in found.items():
+            if own is not None and not (isinstance(own, tuple) and len(own) == 2 and 0 < own[0] <= own[1]):
+                raise UserError(f"The `search` of {self.name} gives {name} {own!r}. Give (low, high), both above 0.")
+        return found
 
     @property
     def needs_conditions(self) -> bool:
@@ -93,7 +113,7 @@ class Composition:
 
     def build(self, settings: Mapping[str, Any]) -> list[Any]:
         return [
-            part.kind(**{name: deepcopy(settings[key]) for name, key in self._keys(part).items()})
+            part.kind(**{name: deepcopy(settings[key]) for name, key in self._keys[part.name].items()})
             for part in self.parts
         ]
 
@@ -105,7 +125,11 @@ class Composition:
             ):
                 raise UserError(f"{part.name} cannot run like this on {scenario}: {reason}.")
 
-    def _keys(self, part: Found) -> dict[str, str]:
+    def _loaded_code(self) -> list[str]:
+        names = [module.__name__ for module in self.portable_modules]
+        return [code_digest(part.kind, names) for part in self.parts]
+
+    def _setting_names(self, part: Found) -> dict[str, str]:
         """For each of the part's settings, its name in the run."""
         others = [_settings(other.kind) for other in self.parts if other is not part]
         return {
@@ -118,6 +142,10 @@ def privileges(plugins: Sequence[Any]) -> list[str]:
     """What the plugins declare, and `boundaries` if one has a hook that is told of them."""
     found = ["boundaries" for plugin in plugins if _uses_boundaries(plugin)]
     return list(dict.fromkeys([*found, *(name for plugin in plugins for name in getattr(plugin, "privileges", ()))]))
+
+
+def _lineage(module: str) -> Iterator[str]:
+    return accumulate(module.split("."), "{}.{}".format)
 
 
 def _uses_boundaries(plugin: Any) -> bool:

@@ -2,8 +2,10 @@
 
 import json
 import re
-from collections.abc import Mapping
-from dataclasses import MISSING, dataclass, fields
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import MISSING, dataclass, fields, replace
+from functools import cached_property
 from hashlib import sha256
 from typing import Any
 
@@ -36,6 +38,32 @@ class Plan:
     seed: int
     settings: dict[str, Any]
     data: Data
+    given: tuple[str, ...]  # the settings that were not left to their defaults
+    hints: dict[str, Any]  # each setting's type
+
+    @cached_property
+    def key(self) -> str:
+        """Equal for plans of the same run on the same data."""
+        return json.dumps(
+            [self.scenario, self.strategy.name, self.strategy.digests, self.model, self.seed, self.settings]
+        )
+
+    @property
+    def label(self) -> str:
+        given = "".join(f" {name}={self.settings[name]}" for name in self.given)
+        return f"{self.strategy.name} on {self.scenario}, {self.model}, seed {self.seed}{',' * bool(given)}{given}"
+
+    def command(self, paths: Sequence[str]) -> str:
+        """What repeats the run: a shell command, or a Python call if the strategy's class has no file."""
+        given = {name: self.settings[name] for name in self.given}
+        if self.strategy.spec is None:
+            parts = ", ".join(repr(part.spec) if part.spec else part.name for part in self.strategy.parts)
+            options = f"model={self.model!r}, data={list(paths)!r}, seed={self.seed}, settings={given!r}"
+            return f"colorfast.run({self.scenario!r}, [{parts}], {options})"
+        words = ["colorfast", "run", "--scenario", self.scenario, "--strategy", self.strategy.spec]
+        words += ["--model", self.model, *(word for path in paths for word in ("--data", path))]
+        words += ["--seed", str(self.seed), *(word for name in given for word in ("--set", f"{name}={given[name]}"))]
+        return shlex.join(words)
 
     @property
     def features(self) -> str:
@@ -63,7 +91,7 @@ class Plan:
     def first_phase_name(self, fingerprint: str) -> str:
         """The same for all runs that differ only in what follows the first phase."""
         owners = (SCENARIOS[self.scenario], _model_settings(self.model), TrainerSettings)
-        names = {item.name for owner in owners for item in fields(owner)} - {"evaluate_on"}
+        names = {item.name for owner in owners for item in fields(owner)} - {"evaluate_on", "stream_share"}
         settings = {name: self.settings[name] for name in names if not name.startswith("finetune_")}
         identity = self.identity() | {"scenario": None, "strategy": None, "strategy_sha256": None, "settings": settings}
         return self._name([self.data.sets[0], self.model], [identity, fingerprint])
@@ -83,7 +111,21 @@ def make_plan(
     scenario: str, strategy: StrategyChoice, model: str | None, data: DataChoice, seed: int, given: Mapping[str, object]
 ) -> Plan:
     recipe, composition = find_scenario(scenario), Composition(strategy)
-    given = {**composition.given, **given}
+    plan = plan_for(scenario, composition, model, recipe.find_data(data), given)
+    return replace(plan, seed=check("seed", seed, NonNegative))
+
+
+def plan_for(
+    scenario: str,
+    composition: Composition,
+    model: str | None,
+    found: Data,
+    given: Mapping[str, object],
+    *,
+    lenient: bool = False,
+) -> Plan:
+    """The run with seed 0. If `lenient`, given settings that it does not have are passed over."""
+    recipe, given = SCENARIOS[scenario], {**composition.given, **given}
     model = recipe.default_model if model is None else model
     if recipe.default_model in QUESTION_MODELS:
         if model not in QUESTION_MODELS:
@@ -93,7 +135,6 @@ def make_plan(
         raise UserError(f"{model} answers questions, and {scenario} has none. Choose resnet34 or another timm name.")
     else:
         check_timm_name(model)
-    found = recipe.find_data(data)
 
     own_defaults = composition.defaults(given)
     _check_known(own_defaults, composition)
@@ -103,16 +144,30 @@ def make_plan(
         owners.append(FeatureChoice)
         if {**own_defaults, **given}.get("features", "none") != "none":
             owners.append(HeadSettings)
-            defaults |= HeadSettings.builtin_defaults if found.is_builtin else {}
+            if found.is_builtin and not composition.needs_conditions:  # a hypernetwork replaces the head
+                defaults |= HeadSettings.builtin_defaults
     for name, value in own_defaults.items():  # a strategy has no say in a first phase
         defaults[recipe.stream_settings.get(name, name)] = value
     if given.get("weights") == "random":  # an untrained network has no statistics worth keeping
         defaults["batch_norm"] = "update"
-    settings = resolve([*owners, composition.settings], given, defaults)
+    groups = [*map(declared, owners), composition.settings]
+    hints = {name: own.hint for group in reversed(groups) for name, own in group.items()}
+    given = {name: value for name, value in given.items() if name in hints or not lenient}
+    settings = resolve(groups, given, defaults)
     with blaming_strategy(composition.users_files):
         composition.check(scenario, model, settings)
-    seed = check("seed", seed, NonNegative)
-    return Plan(scenario=scenario, strategy=composition, model=model, seed=seed, settings=settings, data=found)
+    if settings["stream_share"] < 1 and settings["evaluate_on"] == "test":
+        raise UserError("stream_share is for choosing settings. Use it with evaluate_on=validation.")
+    return Plan(
+        scenario=scenario,
+        strategy=composition,
+        model=model,
+        seed=0,
+        settings=settings,
+        data=found,
+        given=tuple(given),
+        hints=hints,
+    )
 
 
 def list_components(*strategies: StrategyChoice) -> dict[str, dict[str, Any]]:

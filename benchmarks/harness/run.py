@@ -1,5 +1,6 @@
 """One run, from its plan to its folder."""
 
+import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -20,6 +21,7 @@ from colorfast.benchmarks.harness import runtime
 from colorfast.benchmarks.harness.composition import StrategyChoice, privileges
 from colorfast.benchmarks.harness.datasets import SCENARIOS
 from colorfast.benchmarks.harness.evaluation import EvaluationSettings
+from colorfast.benchmarks.harness.exhibits import choose_exhibits
 from colorfast.benchmarks.harness.first_phase import load_first_phase
 from colorfast.benchmarks.harness.networks import build_model
 from colorfast.benchmarks.harness.plan import Plan, make_plan
@@ -46,39 +48,57 @@ def run(
     device: str = "auto",
     out: str | PathLike[str] = "runs",
     progress: bool = True,
+    report: bool = True,
 ) -> record.Run:
     """Train `strategy` on `scenario` and record it in a folder under `out`.
 
     `strategy` is text as on the command line, a class, a `Strategy` with its settings, or a list of those to join.
     The same call again resumes the run, or returns it if it is finished. Bad input raises `UserError`.
-    With `progress` off, nothing is printed.
+    With `progress` off, nothing is printed. With `report` on, the folder also gets a report of the run.
     """
-    say = tqdm.write if progress else lambda line: None
     plan = make_plan(scenario, strategy, model, data, seed, settings or {})
-    chosen_device = runtime.choose_device(str(device))
-    with runtime.fast_and_repeatable(), runtime.private_randomness(chosen_device):
-        loaded = build(SCENARIOS[scenario], plan.settings).load(plan.data, plan.seed, chosen_device, progress)
-        say(data_line(loaded.data))
-        folder = Path(out).expanduser() / plan.folder_name(loaded.data["fingerprint"])
-        if record.is_finished(folder):
-            say("This run is already finished.")
-            return record.load_run(folder)
+    finished = run_plan(plan, runtime.choose_device(str(device)), Path(out).expanduser(), progress=progress)
+    if report and not (finished.folder / record.REPORT).exists():
+        from colorfast.reports.report import report as write_report  # seaborn takes a second to load
 
-        with _claim(folder), blaming_strategy(plan.strategy.users_files):
-            if not record.is_finished(folder):  # by another process, since the check above
-                _train(plan, loaded, chosen_device, folder, say, progress)
+        write_report([finished.folder], finished.folder / record.REPORT)
+    return finished
+
+
+def load_scenario(plan: Plan, device: torch.device, progress: bool) -> Scenario:
+    with runtime.fast_and_repeatable(), runtime.private_randomness(device):
+        return build(SCENARIOS[plan.scenario], plan.settings).load(plan.data, plan.seed, device, progress)
+
+
+def run_plan(plan: Plan, device: torch.device, out: Path, *, progress: bool, wait: bool = False) -> record.Run:
+    """With `wait`, a run that another process has is waited for, not refused."""
+    say = tqdm.write if progress else lambda line: None
+    scenario = load_scenario(plan, device, progress)
+    say(data_line(scenario.data))
+    folder = out / plan.folder_name(scenario.data["fingerprint"])
+    if record.is_finished(folder):
+        say("This run is already finished.")
+        return record.load_run(folder)
+    with runtime.fast_and_repeatable(), runtime.private_randomness(device), _claim(folder, wait):
+        if not record.is_finished(folder):  # by another process, since the check above
+            with blaming_strategy(plan.strategy.users_files):
+                _train(plan, scenario, device, folder, say, progress)
     return record.load_run(folder)
 
 
 @contextmanager
-def _claim(folder: Path) -> Iterator[None]:
+def _claim(folder: Path, wait: bool) -> Iterator[None]:
     """Keep other processes out of the run's folder, and leave none behind if nothing was saved in it."""
-    folder.mkdir(parents=True, exist_ok=True)
-    lock_file = folder / "lock"
-    try:
-        lock = FileLock(lock_file).acquire(blocking=False)
-    except Timeout:
-        raise UserError(f"Another process is running {folder}. Wait for it, or choose another --out.") from None
+    lock_file = folder / record.LOCK
+    while True:
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            lock = FileLock(lock_file).acquire(blocking=False)
+            break
+        except Timeout:
+            if not wait:
+                raise UserError(f"Another process is running {folder}. Wait for it, or choose another --out.") from None
+            time.sleep(1)
     try:
         with lock:
             yield
@@ -96,6 +116,8 @@ def _train(
     plugins = plan.strategy.build(plan.settings) if scenario.experiences else []
     strategies = [plugin for plugin in plugins if isinstance(plugin, Strategy)]
     scenario, model, notes = build_model(plan, scenario, device, say, progress)
+    notes["split_fingerprint"] = scenario.split_fingerprint()
+    scenario = scenario.early(plan.settings["stream_share"])
     say(f"{'Resuming' if (folder / record.CHECKPOINT).exists() else 'Starting'} on {device}.")
     for strategy in strategies:
         strategy.check(model)
@@ -149,7 +171,8 @@ def _save(plan: Plan, trained: Trained, first_phase: dict[str, Any], notes: dict
             sizes["train"] = sizes["first_phase"]
             cost |= {name: first_phase["summary"]["cost"][name] for name in ("train_examples", "train_seconds")}
     result = plan.identity() | {
-        "strategy_spec": plan.strategy.spec,
+        "command": plan.command(scenario.data["paths"]),
+        "given": plan.given,
         "data": scenario.data,
         **notes,
         "evaluated_on": plan.settings["evaluate_on"],
@@ -162,8 +185,10 @@ def _save(plan: Plan, trained: Trained, first_phase: dict[str, Any], notes: dict
         "finished": datetime.now(UTC).isoformat(timespec="seconds"),
     }
     with atomic_file(folder / record.WEIGHTS) as file:
-        weights = trainer.tested_model().state_dict()
+        weights = (tested := trainer.tested_model()).state_dict()
         file.write(safetensors.torch.save({name: tensor.contiguous().clone() for name, tensor in weights.items()}))
     with atomic_file(folder / record.STRATEGY) as file:
         torch.save(state, file)
-    record.save_run(folder, result | runtime.environment(trainer.device), counts, evaluator.predictions_table())
+    exhibits = choose_exhibits(evaluator, tested, trainer.device)
+    result |= runtime.environment(trainer.device)
+    record.save_run(folder, result, counts, evaluator.predictions_table(), exhibits)

@@ -5,7 +5,7 @@ import inspect
 import site
 import sys
 import sysconfig
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from hashlib import sha256
 from importlib import import_module
@@ -42,9 +42,13 @@ def source_digest(kind: type) -> str:
     for path in filter(None, map(_file, modules)):
         digest.update(decode_source(path.read_bytes()).encode())
     users = {module.__name__ for module in modules if not module.__name__.startswith(("avalanche.", "colorfast."))}
-    for text in _describe(kind, users, set()):
-        digest.update(text.encode(errors="backslashreplace") + b"\0")
+    digest.update(code_digest(kind, users).encode())
     return digest.hexdigest()
+
+
+def code_digest(kind: type, users: Collection[str]) -> str:
+    """Of the class as it is in memory, and of what it reads from the modules named `users`."""
+    return sha256("\0".join(_describe(kind, users, set())).encode(errors="backslashreplace")).hexdigest()
 
 
 def _file(module: ModuleType) -> Path | None:
@@ -53,9 +57,11 @@ def _file(module: ModuleType) -> Path | None:
 
 
 def _is_own(module: ModuleType) -> bool:
-    if module.__name__.partition(".")[0] == "colorfast":
-        return module.__name__.startswith(f"{colorfast.strategies.__name__}.")
-    return _is_users_file(_file(module))
+    return module.__name__.startswith(f"{colorfast.strategies.__name__}.") or is_users_module(module)
+
+
+def is_users_module(module: ModuleType) -> bool:
+    return module.__name__.partition(".")[0] != "colorfast" and _is_users_file(_file(module))
 
 
 def _is_users_file(path: Path | None) -> bool:
@@ -81,7 +87,7 @@ def _imported_names(module: ModuleType) -> Iterator[str]:
             yield from (base, *(f"{base}.{alias.name}" for alias in node.names))
 
 
-def _describe(item: Any, users: set[str], met: set[int]) -> Iterator[str]:
+def _describe(item: Any, users: Collection[str], met: set[int]) -> Iterator[str]:
     """`item` in words that do not depend on the process, following the globals that the user's functions read."""
     if isinstance(item, staticmethod | classmethod | property):
         item = item.fget if isinstance(item, property) else item.__func__

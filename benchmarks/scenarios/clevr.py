@@ -7,10 +7,13 @@ from typing import ClassVar
 
 import numpy as np
 import torch
+from PIL import Image
 
 from colorfast.benchmarks.data.catalog import Data
-from colorfast.benchmarks.data.clevr import QUESTION_TYPES, SPLITS
+from colorfast.benchmarks.data.clevr import FULL_IMAGES, QUESTION_TYPES, SPLITS
 from colorfast.benchmarks.data.clevr_programs import ANSWERS
+from colorfast.benchmarks.data.feature_store import read_image
+from colorfast.benchmarks.data.question_store import QuestionStore
 from colorfast.benchmarks.scenarios.clevr_inputs import FeatureSettings, QuestionInputs, shuffle_in_groups
 from colorfast.benchmarks.scenarios.clevr_table import PAIR_NOVELTY, FirstPhaseSplit, QuestionTable, TransferSplit
 from colorfast.benchmarks.scenarios.question_only import question_only
@@ -31,6 +34,7 @@ class Clevr(FeatureSettings, FirstPhaseSplit, Recipe):
     standardise: bool = setting(False, "Scale each feature channel by its statistics in the first phase.")
 
     version = 1
+    split: ClassVar[type] = FirstPhaseSplit
     default_model = "smac"
     data_sets: ClassVar[tuple[str, ...]] = ("clevr",)
     optional_data_sets: ClassVar[tuple[str, ...]] = ("cogent",)
@@ -65,6 +69,8 @@ class Clevr(FeatureSettings, FirstPhaseSplit, Recipe):
             inputs=inputs,
             bytes_each=2 * int(np.prod(inputs.feature_shape)) + table.words[0].nbytes + 1,
             ids=table.ids,
+            pictures=partial(_pictures, data, table),
+            vocabulary=table.vocabulary,
             labels=table.answer,
             label_names=ANSWERS,
             groups=table.kind,
@@ -81,7 +87,7 @@ class Clevr(FeatureSettings, FirstPhaseSplit, Recipe):
             experiences=[shuffle(rows, generator(seed, "stream")) for rows in later],
             test_sets=test_sets,
             blind_baselines={"question only": partial(question_only, table, trained)},
-            data=data.describe(table.fingerprint()),
+            data=data.describe(table.fingerprint(), all(map(_is_full, table.stores))),
             shuffle=shuffle,
             input_sizes={"vocabulary_size": len(table.vocabulary), "feature_shape": inputs.feature_shape},
         )
@@ -105,6 +111,7 @@ class Cogent(TransferSplit, Clevr):
     finetune_lr: Rate | None = setting(None, "Adam's learning rate in the second phase; None means lr.")
     finetune_image_group: Positive = setting(1, "Questions about one image that come together in the second phase.")
 
+    split: ClassVar[type] = TransferSplit
     data_sets: ClassVar[tuple[str, ...]] = ("cogent",)
     optional_data_sets: ClassVar[tuple[str, ...]] = ()
     builtin_defaults: ClassVar[Mapping[str, object]] = {**Clevr.builtin_defaults, "finetune_lr": 2e-4}
@@ -123,3 +130,13 @@ class ClevrToCogent(Cogent):
     """Learn CLEVR, which has every pair of shape and colour, then fine-tune on CoGenT's B all the same."""
 
     data_sets: ClassVar[tuple[str, ...]] = ("clevr", "cogent")
+
+
+def _pictures(data: Data, table: QuestionTable, rows: np.ndarray) -> list[Image.Image]:
+    with data.source(progress=False) as source:
+        return [read_image(source, table.images[image]) for image in table.image[rows]]
+
+
+def _is_full(store: QuestionStore) -> bool:
+    """The release has ten questions about each image, less a few dozen in all."""
+    return len(store.images) == FULL_IMAGES[store.split] and 0 <= 10 * len(store.images) - len(store) < 100

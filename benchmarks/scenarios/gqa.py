@@ -8,11 +8,12 @@ from typing import Annotated, ClassVar
 import numpy as np
 import torch
 from msgspec import Meta
+from PIL import Image
 from torch import Tensor
 
 from colorfast.benchmarks.data.catalog import Data
 from colorfast.benchmarks.data.crop_store import CropStore, open_store
-from colorfast.benchmarks.data.gqa import COLOURS
+from colorfast.benchmarks.data.gqa import COLOURS, FULL_BOXES
 from colorfast.benchmarks.scenarios.gqa_split import Split, SplitSettings, split_boxes
 from colorfast.benchmarks.scenarios.recipe import Recipe
 from colorfast.benchmarks.scenarios.scenario import Examples, Scenario
@@ -28,6 +29,7 @@ class GqaNonstationary(SplitSettings, Recipe):
     image_size: Annotated[int, Meta(ge=8, le=1024)] = setting(224, "Side of the square that a crop becomes.")
 
     version = 1
+    split = SplitSettings
     default_model = "resnet34"
     data_sets = ("gqa",)
     builtin_defaults: ClassVar[Mapping[str, object]] = {"image_size": 32, "batch_size": 10}
@@ -53,6 +55,7 @@ class GqaNonstationary(SplitSettings, Recipe):
             inputs=partial(_images, store, self.image_size),
             bytes_each=3 * self.image_size**2 + 1,
             ids=(store.boxes["image"] + "/" + store.boxes["object_id"]).to_numpy().__getitem__,
+            pictures=partial(_pictures, store),
             labels=colours,
             label_names=COLOURS,
             groups=split.object_of,
@@ -63,7 +66,7 @@ class GqaNonstationary(SplitSettings, Recipe):
             experiences=self.arrange(split, seed),
             test_sets=test_sets,
             blind_baselines={name: labels.__getitem__ for name, labels in _blind_predictions(split, colours).items()},
-            data=data.describe(store.fingerprint),
+            data=data.describe(store.fingerprint, len(store.boxes) + sum(store.dropped.values()) == FULL_BOXES),
         )
 
 
@@ -81,6 +84,10 @@ class GqaStationary(GqaNonstationary):
 def _images(store: CropStore, size: int, rows: np.ndarray, device: torch.device) -> Tensor:
     """RGB in [0, 1], [len(rows), 3, size, size], channels last. It reaches the device as uint8."""
     return torch.from_numpy(store.read(rows, size)).to(device).permute(0, 3, 1, 2) / 255
+
+
+def _pictures(store: CropStore, rows: np.ndarray) -> list[Image.Image]:
+    return [Image.fromarray(crop) for crop in store.read(rows, 64)]
 
 
 def _blind_predictions(split: Split, colours: np.ndarray) -> dict[str, np.ndarray]:

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from hashlib import sha256
+from math import ceil
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +12,7 @@ import torch
 from avalanche.benchmarks import CLScenario, benchmark_from_datasets
 from avalanche.benchmarks.utils import DataAttribute, TaskAwareSupervisedClassificationDataset
 from avalanche.benchmarks.utils.data_attribute import TaskLabels
+from PIL import Image
 
 from colorfast.models.conditioned import Conditioned
 from colorfast.seeding import Shuffle, permute
@@ -22,6 +25,8 @@ class Examples:
     inputs: Callable[[np.ndarray, torch.device], Any]  # the x of many rows, in one call
     bytes_each: int  # what keeping one example would take
     ids: Callable[[np.ndarray], Sequence[str]]
+    pictures: Callable[[np.ndarray], list[Image.Image]]  # for people to look at
+    vocabulary: Sequence[str] = ()  # of the questions, if there are any
     labels: np.ndarray
     label_names: Sequence[str]
     groups: np.ndarray  # what results are broken down by: the object, or the type of question
@@ -70,6 +75,27 @@ class Scenario:
     data: dict[str, Any]  # name, fingerprint, origin and paths
     shuffle: Shuffle = permute  # how an experience is reordered for another pass
     input_sizes: dict[str, Any] = field(default_factory=dict)  # what a model's builder must know about x
+
+    def split_fingerprint(self) -> str:
+        """Equal for scenarios that train and test on the same rows under the same names, in whatever order."""
+        examples, nothing = self.examples, np.empty(0, int)
+        sets = [self.first_phase.rows if self.first_phase else nothing, np.concatenate([nothing, *self.experiences])]
+        digest = sha256(repr((list(self.test_sets), list(examples.group_names))).encode())
+        for rows in (*sets, *self.test_sets.values()):
+            digest.update(np.sort(rows).astype("<i8").tobytes() + b"|")
+        return digest.hexdigest()[:16]
+
+    def early(self, share: float) -> "Scenario":
+        """The start of the stream, tested without the groups that only its remainder teaches."""
+        if share == 1 or not self.experiences:
+            return self
+        kept = self.experiences[: ceil(share * len(self.experiences))]
+        if len(self.experiences) == 1:
+            return replace(self, experiences=[kept[0][: ceil(share * len(kept[0]))]])
+        groups = self.examples.groups
+        later = np.setdiff1d(groups[np.concatenate(self.experiences)], groups[np.concatenate(kept)])
+        test_sets = {name: rows[~np.isin(groups[rows], later)] for name, rows in self.test_sets.items()}
+        return replace(self, experiences=kept, test_sets=test_sets)
 
     @cached_property
     def taught_groups(self) -> list[int] | None:

@@ -13,7 +13,7 @@ NAMES = ["=1+1", "-x", "@sum", "'quoted", "null", "NA", "007", 'a,"b"', "café"]
 
 def test_names_stay_text_for_pandas_and_for_spreadsheets(tmp_path):
     table = pd.DataFrame({"group": NAMES, "total": range(len(NAMES))})
-    save_run(tmp_path, {}, table, table)
+    save_run(tmp_path, {}, table, table, [])
     assert load_run(tmp_path).counts["group"].tolist() == NAMES
     with (tmp_path / "counts.csv").open(encoding="utf-8") as file:
         assert not any(row["group"][0] in "=+-@" for row in csv.DictReader(file))

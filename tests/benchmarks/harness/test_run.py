@@ -33,7 +33,7 @@ def er_run(world, tmp_path_factory):
 def test_the_record(er_run, world):
     scenario, result = tiny_scenario(world), er_run.result
     train = sum(map(len, scenario.experiences))
-    files = {"result.json", "counts.csv", "predictions.csv", "weights.safetensors", "strategy.pt"}
+    files = {"result.json", "counts.csv", "predictions.csv", "weights.safetensors", "strategy.pt", "examples.json"}
     assert {path.name for path in er_run.folder.iterdir()} == files
     assert (result["format"], result["data"]["name"], result["privileges"]) == (1, "builtin", ["stored examples"])
     assert result["settings"].items() >= (TINY | {"memory": 7, "image_size": 32, "batch_norm": "update"}).items()

@@ -47,7 +47,9 @@ def test_the_tutorial(world, monkeypatch, capsys):
     run, runs = colorfast.run, []
 
     def small_run(*names, settings, **options):
-        runs.append(run(*names, **options | {"data": world, "model": TINY_MODEL}, settings=TINY | settings))
+        runs.append(
+            run(*names, **options | {"data": world, "model": TINY_MODEL, "report": False}, settings=TINY | settings)
+        )
         return runs[-1]
 
     monkeypatch.setattr(colorfast, "run", small_run, raising=False)
