@@ -22,7 +22,7 @@ class ClassifierSettings:
     batch_norm: Literal["frozen", "update"] = setting(
         "frozen", "Keep BatchNorm's statistics or follow the stream's; `update` with random weights."
     )
-    winograd: bool = setting(True, "On a CPU, compute large 3x3 convolutions with fewer multiplications.")
+    winograd: bool = setting(True, "On a CPU, compute wide 3x3 convolutions with fewer multiplications.")
 
 
 class Classifier(nn.Module):

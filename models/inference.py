@@ -10,9 +10,10 @@ from timm.models.resnet import BasicBlock, Bottleneck, ResNet
 from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_weights
 
+from colorfast.models.small_maps import SmallMapConv2d
 from colorfast.models.winograd import WinogradConv2d
 
-_PLAIN_CONVS = (nn.Conv2d, WinogradConv2d)  # other subclasses may transform their weights
+_PLAIN_CONVS = (nn.Conv2d, SmallMapConv2d, WinogradConv2d)  # other subclasses may transform their weights
 
 
 class Frozen(nn.Module):

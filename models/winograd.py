@@ -12,6 +12,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import conv2d, pad
 
+from colorfast.models.small_maps import SmallMapConv2d, use_small_maps
+
 _OUTPUTS, _POINTS = 7, 9
 # Where the polynomials are evaluated, besides infinity. Small powers of two keep the rounding low.
 _NODES = (1, -1, 0, 2, -2, 0.5, -0.5, 4)
@@ -19,10 +21,9 @@ _NODES = (1, -1, 0, 2, -2, 0.5, -0.5, 4)
 # Where it was measured to pay: for each width of map, the fewest images that repay the filters' transform.
 # Wider maps, and fewer channels, spend on B and A what they save in products.
 _FEWEST_IMAGES = {7: 24, 14: 6, 28: 2}
-_FEWEST_CHANNELS = 128
 
 
-class WinogradConv2d(nn.Conv2d):
+class WinogradConv2d(SmallMapConv2d):
     """A 3x3 convolution of stride 1 that takes the short cut where it is faster."""
 
     weights_are_final = False  # set on copies made for inference, which then transform their filters once
@@ -41,11 +42,10 @@ class WinogradConv2d(nn.Conv2d):
 
 def use_winograd(network: nn.Module) -> None:
     """Switch over the convolutions that can gain, in place. Their parameters and names stay as they are."""
+    use_small_maps(network)
     for conv in network.modules():
-        if type(conv) is nn.Conv2d and min(conv.in_channels, conv.out_channels) >= _FEWEST_CHANNELS:
-            geometry = (conv.kernel_size, conv.stride, conv.padding, conv.dilation, conv.groups, conv.padding_mode)
-            if geometry == ((3, 3), (1, 1), (1, 1), (1, 1), 1, "zeros"):
-                conv.__class__ = WinogradConv2d
+        if type(conv) is SmallMapConv2d and conv.stride == (1, 1):
+            conv.__class__ = WinogradConv2d
 
 
 def transform_filters(weight: Tensor) -> Tensor:

@@ -6,6 +6,7 @@ from torch import Tensor
 
 from colorfast.settings import Positive, setting
 from colorfast.strategies.base import MemoryStrategy
+from colorfast.strategies.optimizer import memory_order
 from colorfast.strategies.trainer import Trainer
 
 # Squares under about 1e-38 vanish in float32, so a sum of millions of them is not reliable below this.
@@ -46,5 +47,5 @@ def project(parameters: Sequence[Tensor], reference: Sequence[Tensor]) -> None:
 
 def _dot(first: Tensor, second: Tensor) -> Tensor:
     # In memory order, flattening a channels-last tensor is a view and not a copy.
-    order = sorted(range(first.ndim), key=first.stride, reverse=True)
+    order = memory_order(first)
     return first.permute(order).flatten() @ second.permute(order).flatten()

@@ -20,6 +20,7 @@ from colorfast.seeding import Shuffle, generator, permute
 from colorfast.settings import Positive, Rate, setting
 from colorfast.strategies.base import MemoryStrategy, Strategy
 from colorfast.strategies.memory import Reservoir
+from colorfast.strategies.optimizer import Adam
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,7 +70,7 @@ class Trainer(SupervisedTemplate):
         model.to(device)
         super().__init__(
             model=model,
-            optimizer=torch.optim.Adam(model.parameters(), settings.lr, fused=True),
+            optimizer=Adam(model.parameters(), settings.lr, fused=True),
             criterion=nn.CrossEntropyLoss(),
             train_mb_size=settings.batch_size,
             train_epochs=settings.epochs,

@@ -22,7 +22,7 @@ from colorfast.strategies import STRATEGIES
 
 ENTRY_POINTS = "colorfast.strategies"
 PACKAGE_FOLDER = Path(colorfast.strategies.__file__).resolve().parent
-_NOT_STRATEGIES = {"__init__", "base", "memory", "trainer"}
+_NOT_STRATEGIES = {"__init__", "base", "memory", "optimizer", "trainer"}
 
 Loader = Callable[[], Any]
 

@@ -63,4 +63,4 @@ def test_evaluation_never_leaves_stale_filters():
 def test_other_convolutions_are_left_alone(change):
     conv = nn.Conv2d(128, 128, 3, **{"padding": 1} | change)
     winograd.use_winograd(conv)
-    assert type(conv) is nn.Conv2d
+    assert not isinstance(conv, winograd.WinogradConv2d)

@@ -63,6 +63,7 @@ def test_a_cluster_gives_a_local_sweeps_results_though_a_node_is_killed(world, t
     only_loopback = {
         "HOME": str(tmp_path),
         "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_USAGE_STATS_REPORT_URL": "",  # or it reports that its statistics are off
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system, this keeps Ray to 127.0.0.1
         "PYTHONPATH": str(ROOT / "tests"),
     }
