@@ -44,7 +44,7 @@ def weights(run):
 
 
 def test_the_tutorial(world, monkeypatch, capsys):
-    run, runs = colorfast.run, []
+    run, sweep, runs = colorfast.run, colorfast.sweep, []
 
     def small_run(*names, settings, **options):
         runs.append(
@@ -53,8 +53,11 @@ def test_the_tutorial(world, monkeypatch, capsys):
         return runs[-1]
 
     monkeypatch.setattr(colorfast, "run", small_run, raising=False)
+    small = {"data": world, "model": TINY_MODEL, "settings": TINY, "workers": 1}
+    monkeypatch.setattr(colorfast, "sweep", lambda **options: sweep(**options | small), raising=False)
     outputs = [CliRunner().invoke(main, shlex.split(line)) for line in re.findall(r"(?m)^colorfast (.*)", TUTORIAL)]
-    assert [done.exit_code for done in outputs] == [0, 0, 0] and "strength=0.01" in outputs[0].output
+    assert "Differences from" in Path("report.html").read_text()
+    assert [done.exit_code for done in outputs] == [0] * 5 and "strength=0.01" in outputs[0].output
     assert [(own.result["strategy"], own.result["settings"]["strength"]) for own in runs] == [
         ("Shrink", 0.001),
         ("er+Shrink", 0.01),
