@@ -5,6 +5,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from colorfast.benchmarks.data.download import download_data as download_data
     from colorfast.benchmarks.harness.attention import attention as attention
     from colorfast.benchmarks.harness.datasets import build_scenario as build_scenario
     from colorfast.benchmarks.harness.datasets import prepare_data as prepare_data
@@ -30,6 +31,7 @@ _MODULE_OF = {
     "attention": "benchmarks.harness.attention",
     "build_scenario": "benchmarks.harness.datasets",
     "data_info": "benchmarks.scenarios.info",
+    "download_data": "benchmarks.data.download",
     "list_components": "benchmarks.harness.plan",
     "load_run": "reports.record",
     "prepare_data": "benchmarks.harness.datasets",

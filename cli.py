@@ -18,6 +18,9 @@ class _Program(click.Group):
             return super().invoke(context)
         except UserError as error:
             raise click.ClickException(str(error)) from None
+        except KeyboardInterrupt as stop:
+            click.echo("\nStopped. The same command goes on from here.", err=True)
+            raise SystemExit(128 + (stop.args[0] if stop.args else 2)) from None
         except BrokenPipeError:
             raise  # click exits quietly
         except OSError as error:
@@ -209,7 +212,22 @@ def list_components(strategies: Sequence[str]) -> None:
 
 @main.group("data")
 def data_commands() -> None:
-    """Prepare and inspect data."""
+    """Download, prepare and inspect data."""
+
+
+@data_commands.command()
+@click.argument("name", metavar="gqa|clevr|cogent|glove")
+@click.option("--to", metavar="DIR", help="Where the archives go. Default: COLORFAST_HOME/downloads.")
+@click.option("--mirror", metavar="URL", help="A folder on another server that holds the same archives.")
+def download(name: str, **options: Any) -> None:
+    """Fetch and verify the official archives. The same command again resumes."""
+    paths = list(map(str, colorfast.download_data(name, **options)))
+    use = (
+        f"Use it with --set {shlex.quote(f'glove={paths[0]}')}"
+        if name == "glove"
+        else "Commands without --data use it."
+    )
+    click.echo("\n".join([*paths, use]))
 
 
 @data_commands.command()

@@ -10,6 +10,14 @@ class UserError(Exception):
     """Bad input. The message names the cause and the cure, and the CLI shows it without a traceback."""
 
 
+class NoRoom(UserError):
+    """The disk is too full. What is stored so far is still good."""
+
+
+class Interrupted(KeyboardInterrupt):
+    """SIGINT or SIGTERM, whose number is its argument."""
+
+
 def unknown_name(kind: str, name: str, known: Collection[str], cure: str | None = None) -> UserError:
     """The error for a name that is not in `known`, with the nearest one as a suggestion."""
     nearest = get_close_matches(name.lower(), known, n=1)

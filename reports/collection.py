@@ -14,7 +14,7 @@ import pandas as pd
 
 from colorfast.errors import UserError
 from colorfast.reports import record
-from colorfast.reports.metrics import MODEL, headline
+from colorfast.reports.metrics import FINAL, MODEL, headline
 
 Folders = str | PathLike[str] | Sequence[str | PathLike[str]]
 _RUN_FILES = {record.RESULT, record.CHECKPOINT, record.LOCK, record.COUNTS, record.PREDICTIONS}
@@ -127,8 +127,11 @@ def _summarise(run: record.Run) -> Summary:
     curves = {name: by_set[index] for index, name in enumerate(counts["test_set"].cat.categories)}
     curves = {name: curves[name] for name in run.result["test_sets"] if run.result["sizes"][name]}
     predictions = record.read_categories(run.folder / record.PREDICTIONS, ["label", "predicted"])
+    whole = counts[counts["occasion"] == FINAL]
+    finals = dict(zip(counts["test_set"].cat.categories, _accuracy(whole, "test_set", 0, 1), strict=True))
     if len(predictions) != sum(run.result["sizes"][name] for name in curves) or not all(
-        np.isclose(curve[-1], run.metrics[name] or 0) for name, curve in curves.items()
+        np.isclose((finals[name] if len(whole) else curve)[-1], run.metrics[name] or 0)
+        for name, curve in curves.items()
     ):
         raise ValueError(f"its tables do not agree with {record.RESULT}")
 

@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 MODEL = "model"  # the `predictor` of counts that are not a blind baseline's
+FINAL = "final"  # the `occasion` of the last test of whole sets, if the curves use samples of them
 FIRST_PHASE = "first phase"  # the `occasion` of the validation counts of a first phase
 Metrics = dict[str, float | None]
 
@@ -79,7 +80,7 @@ def curves(counts: pd.DataFrame) -> pd.DataFrame:
 
 
 def final_accuracies(counts: pd.DataFrame, test_sets: Sequence[str]) -> Metrics:
-    points = counts[counts["occasion"] == "curve"]
+    points = counts[counts["occasion"] == (FINAL if (counts["occasion"] == FINAL).any() else "curve")]
     final = points[points["position"] == points["position"].max()]
     parts = {name: final[final["test_set"] == name] for name in test_sets}
     overall = {name: _mean(_accuracy(part, ["test_set"])) for name, part in parts.items()}

@@ -154,6 +154,7 @@ def _template() -> jinja2.Template:
         lstrip_blocks=True,
     )
     environment.filters |= {"data_uri": _data_uri, "file_name": _file_name, "heading": tables.title, "veil": _veil}
+    environment.filters["lookup"] = lambda key, mapping: mapping[key]
     environment.globals |= {"formulas": formulas, "shown_entries": figures.shown_entries}
     return environment.get_template("report.html")
 

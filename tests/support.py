@@ -112,7 +112,7 @@ def same_files(first, second, names=("weights.safetensors", "counts.csv", "predi
 
 def interrupted_and_resumed(monkeypatch, run, stops):
     """Call `run` until it finishes, stopping it just after a checkpoint at each of the steps `stops`."""
-    save, saves = checkpoint.Checkpointer._save, []
+    save, saves = checkpoint.Checkpointer.save, []
 
     def save_and_stop(self, trainer):
         saves.append((self.path, trainer.position))
@@ -122,7 +122,7 @@ def interrupted_and_resumed(monkeypatch, run, stops):
 
     with monkeypatch.context() as patch:
         patch.setattr(checkpoint, "SECONDS_BETWEEN_SAVES", 0)
-        patch.setattr(checkpoint.Checkpointer, "_save", save_and_stop)
+        patch.setattr(checkpoint.Checkpointer, "save", save_and_stop)
         for _ in stops:
             with pytest.raises(KeyboardInterrupt):
                 run()

@@ -105,6 +105,7 @@ def choose_data_sets(choice: DataChoice, name: str | None) -> list[str]:
 
 def register(data_set: str, paths: Sequence[Path]) -> None:
     """Make `paths` the default place of a data set. None at all means the built-in world."""
+    home().mkdir(parents=True, exist_ok=True)
     with FileLock(home() / "registry.lock"), atomic_file(home() / "registry.json") as file:
         file.write(json.dumps(_registry() | {data_set: list(map(str, paths))}).encode())
 

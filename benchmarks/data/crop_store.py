@@ -7,10 +7,12 @@ this takes about a quarter of the space of 224 px squares, and one store serves 
 import json
 import os
 from collections import Counter
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from hashlib import sha256
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 import pandas as pd
@@ -21,7 +23,7 @@ from colorfast.benchmarks.data.images import decode_image
 from colorfast.benchmarks.data.source import Source
 from colorfast.errors import UserError
 from colorfast.progress import progress_bar
-from colorfast.storage import atomic_file, build_once, damaged_store, home
+from colorfast.storage import atomic_file, build_once, check_room_in_store, damaged_store, home, write_in_chunks
 
 VERSION = 1  # raise it when the reader or the layout changes, so that old stores are not reused
 STANDARD_SIDE = 224
@@ -67,31 +69,37 @@ def open_store(source: Source, image_size: int = STANDARD_SIDE, *, progress: boo
     for name in gqa.GRAPH_FILES.values():
         key.update(source.read(name))
     folder = home() / "stores" / f"gqa-{key.hexdigest()[:16]}"
-    return CropStore(build_once(folder, partial(_fill, source, max_side, progress)))
+    return CropStore(build_once(folder, partial(_fill, source, max_side, progress), resumable=True))
 
 
 def _fill(source: Source, max_side: int, progress: bool, folder: Path) -> None:
     dropped: Counter[str] = Counter()
     scenes = gqa.read_scenes(source, dropped)
+    sides = np.array([(box.right - box.left, box.bottom - box.top) for scene in scenes for box in scene.boxes], float)
+    check_room_in_store(folder / "pixels.bin", 3 * int(sides.clip(max=max_side).prod(axis=-1).sum()), "GQA's store")
+
+    def write(chunk: Sequence[gqa.Scene], pixels: BinaryIO) -> tuple[str, list[tuple[object, ...]]]:
+        digests = b""
+        rows: list[tuple[object, ...]] = []
+        for scene, (digest, crops) in zip(chunk, pool.map(partial(_cut_out, source, max_side), chunk), strict=True):
+            digests += digest
+            for box, box_size, crop in crops:
+                identity = (scene.image_id, box.object_id, scene.part, box.name, box.colour)
+                rows.append((*identity, *box_size, pixels.tell(), *crop.size))
+                pixels.write(crop.tobytes())
+        return digests.hex(), rows
+
     fingerprint = sha256()  # of content alone: the same for a zip, a folder and a re-saved graph file
     table = []
     with (
-        atomic_file(folder / "pixels.bin") as pixels,
         ThreadPoolExecutor(os.cpu_count()) as pool,  # Pillow releases the interpreter lock
         progress_bar("Preparing", len(scenes), "images", shown=progress) as bar,
     ):
-        for start in range(0, len(scenes), _IMAGES_IN_FLIGHT):
-            chunk = scenes[start : start + _IMAGES_IN_FLIGHT]
-            results = pool.map(partial(_cut_out, source, max_side), chunk)
-            for scene, (digest, crops) in zip(chunk, results, strict=True):
-                fingerprint.update(digest)
-                dropped["outside the image"] += len(scene.boxes) - len(crops)
-                for box, box_size, crop in crops:
-                    identity = (scene.image_id, box.object_id, scene.part, box.name, box.colour)
-                    table.append((*identity, *box_size, pixels.tell(), *crop.size))
-                    pixels.write(crop.tobytes())
-                bar.update()
-        total_bytes = pixels.tell()
+        for digests, rows in write_in_chunks(folder / "pixels.bin", scenes, _IMAGES_IN_FLIGHT, write, bar):
+            fingerprint.update(bytes.fromhex(digests))
+            table += rows
+    dropped["outside the image"] = len(sides) - len(table)
+    total_bytes = (folder / "pixels.bin").stat().st_size
     if not table:
         raise UserError(f"No box in {source} has exactly one colour. Use GQA's own scene graphs.")
 

@@ -2,12 +2,12 @@
 
 import json
 import os
-import shutil
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from hashlib import sha256
 from pathlib import Path
-from typing import Protocol
+from typing import BinaryIO, Protocol
 
 import numpy as np
 from PIL import Image
@@ -17,7 +17,7 @@ from colorfast.benchmarks.data.question_store import QuestionStore
 from colorfast.benchmarks.data.source import Source
 from colorfast.errors import UserError
 from colorfast.progress import progress_bar
-from colorfast.storage import atomic_file, build_once, damaged_store, home
+from colorfast.storage import atomic_file, build_once, check_room_in_store, damaged_store, home, write_in_chunks
 
 VERSION = 1  # raise it when the preprocessing or the layout changes, so that old stores are not reused
 _IMAGES_AT_A_TIME = 32
@@ -55,9 +55,12 @@ def image_digest(source: Source, questions: QuestionStore, *, progress: bool = T
 
     def fill(folder: Path) -> None:
         digest = sha256()
-        with progress_bar(f"Checking {questions.split}", len(names), "images", shown=progress) as bar:
-            for name in names:
-                digest.update(sha256(source.read(name)).digest())
+        with (
+            ThreadPoolExecutor(os.cpu_count()) as pool,
+            progress_bar(f"Checking {questions.split}", len(names), "images", shown=progress) as bar,
+        ):
+            for own in pool.map(lambda name: sha256(source.read(name)).digest(), names):
+                digest.update(own)
                 bar.update()
         with atomic_file(folder / "sha256") as file:
             file.write(digest.digest())
@@ -72,7 +75,7 @@ def open_features(
     """Row i holds the features of `questions.images[i]`. `digest` is their `image_digest`."""
     key = sha256(repr((VERSION, digest, extract.identity, size)).encode()).hexdigest()[:16]
     fill = partial(_fill, source, questions, extract, size, progress)
-    return FeatureStore(build_once(home() / "stores" / f"features-{key}", fill))
+    return FeatureStore(build_once(home() / "stores" / f"features-{key}", fill, resumable=True))
 
 
 def read_image(source: Source, name: str) -> Image.Image:
@@ -87,20 +90,15 @@ def _fill(
 
     names = questions.images
     sample = extract(pixels(names[0])[None].copy())
-    needed, free = len(names) * sample.nbytes, shutil.disk_usage(folder).free
-    if needed > free:
-        raise UserError(
-            f"The features of {questions.split} need {needed / 1e9:,.1f} GB, and {home()} has {free / 1e9:,.1f} GB "
-            "free. Make room, or set COLORFAST_HOME to a larger disk."
-        )
+    check_room_in_store(folder / "features.bin", len(names) * sample.nbytes, f"The store of {questions.split}")
+
+    def write(chunk: Sequence[str], file: BinaryIO) -> None:
+        file.write(extract(np.stack(list(pool.map(pixels, chunk)))).tobytes())
+
     with (
-        atomic_file(folder / "features.bin") as file,
         ThreadPoolExecutor(os.cpu_count()) as pool,  # Pillow releases the interpreter lock
         progress_bar(f"Features of {questions.split}", len(names), "images", shown=progress) as bar,
     ):
-        for start in range(0, len(names), _IMAGES_AT_A_TIME):
-            images = np.stack(list(pool.map(pixels, names[start : start + _IMAGES_AT_A_TIME])))
-            file.write(extract(images).tobytes())
-            bar.update(len(images))
+        list(write_in_chunks(folder / "features.bin", names, _IMAGES_AT_A_TIME, write, bar))
     with atomic_file(folder / "store.json") as file:
         file.write(json.dumps({"shape": [len(names), *sample.shape[1:]]}).encode())

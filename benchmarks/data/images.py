@@ -1,15 +1,28 @@
 """Decoding images."""
 
+import warnings
 from io import BytesIO
 
 from PIL import Image
 
 from colorfast.errors import UserError
 
+MOST_PIXELS = 80_000_000  # GQA's largest has under 2 million
+
+# Pillow's own warning comes just past our limit, and would only repeat the error.
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+
 
 def decode_image(content: bytes, location: str) -> Image.Image:
     try:
-        return Image.open(BytesIO(content)).convert("RGB")
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        image = Image.open(BytesIO(content), formats=["JPEG", "PNG", "WEBP", "BMP", "GIF"])
+        if image.width * image.height > MOST_PIXELS:
+            raise Image.DecompressionBombError
+        if image.mode.startswith("I"):  # converting would clip it to white
+            raise UserError(f"{location} is a greyscale image of more than 8 bits. Save it with 8.")
+        return image.convert("RGBA").convert("RGB") if image.mode == "P" else image.convert("RGB")
+    except Image.DecompressionBombError:
+        raise UserError(f"{location} has more than {MOST_PIXELS:,} pixels, the limit. Use a smaller image.") from None
+    except (OSError, ValueError, SyntaxError) as error:
         reason = "it is not an image" if isinstance(error, Image.UnidentifiedImageError) else error
         raise UserError(f"Cannot decode {location}: {reason}. Replace it with a whole copy.") from None

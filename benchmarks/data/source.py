@@ -12,6 +12,8 @@ from zipfile import BadZipFile, ZipFile, ZipInfo
 
 from colorfast.errors import UserError
 
+LARGEST_FILE = 3 * 10**9  # unpacked; the largest official one has 0.7 GB
+
 
 @dataclass(frozen=True, slots=True)
 class LooseFile:
@@ -79,6 +81,9 @@ class Source(ExitStack):
     def read(self, name: str) -> bytes:
         """A file's bytes. A zip often lies beside its unpacked copy, which is fine while the two agree."""
         first, *others = self._copies[name]
+        for copy in self._copies[name]:
+            if (size := copy.stamp()[0]) > LARGEST_FILE:
+                raise UserError(f"{copy} has {size:,} bytes, and the limit is {LARGEST_FILE:,}. Use a part of it.")
         content = first.read()
         for other in others:
             if other.read() != content:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from copy import deepcopy
+from io import BytesIO
 from pathlib import Path
 from time import perf_counter
 from types import ModuleType
@@ -27,6 +28,12 @@ def read_tensors(path: Path) -> dict[str, Any]:
         raise UserError(f"The checkpoint {path} is damaged. Delete it to have its training done again.") from None
 
 
+def write_tensors(path: Path, state: dict[str, Any]) -> None:
+    torch.save(state, content := BytesIO())  # in memory first, as torch hides the cause when a disk is full
+    with atomic_file(path) as file:
+        file.write(content.getbuffer())
+
+
 class Checkpointer(SupervisedPlugin):
     """Goes after every other plugin, Avalanche's clock included, so that it sees each step finished."""
 
@@ -37,7 +44,7 @@ class Checkpointer(SupervisedPlugin):
         self.modules = modules
         self._waiting = read_tensors(path) if path.exists() else None
         self.start = Position(*self._waiting["position"]) if self._waiting else Position()
-        self.examples_trained: int = self._waiting["examples_trained"] if self._waiting else 0
+        self.examples_trained: int = self._waiting["trainer"]["examples_trained"] if self._waiting else 0
         self._earlier_seconds = 0.0
         self._earlier_peak_ram = 0
         self._since = perf_counter()
@@ -62,19 +69,25 @@ class Checkpointer(SupervisedPlugin):
         if self._waiting and trainer.position.epoch == self.start.epoch:
             self._restore(trainer, self._waiting)
             self._waiting = None
+            trainer.position = self.start
+            self.evaluator.add_owed_point(trainer)
 
     def after_training_iteration(self, trainer: Trainer, **kwargs: Any) -> None:
-        if perf_counter() - self._since >= SECONDS_BETWEEN_SAVES:
-            self._save(trainer)
+        interruption, waited = self.evaluator.interruption, perf_counter() - self._since
+        # The final tests are long, and a signal drops them, so the last step is saved sooner.
+        is_last = trainer.examples_trained == self.evaluator.total
+        if interruption.number or waited >= SECONDS_BETWEEN_SAVES / (10 if is_last else 1):
+            self.save(trainer)
+            interruption.stop_if_asked()
         elif trainer.position.experience <= 1 and trainer.position[1:] == (0, 1):
             strategy_state(trainer, self.modules)  # state that cannot be saved should fail now, not hours on
 
-    def _save(self, trainer: Trainer) -> None:
+    def save(self, trainer: Trainer) -> None:
         self._earlier_seconds = self.seconds
         device = torch.get_device_module(trainer.device)
         state = {
             "position": tuple(trainer.position),
-            "examples_trained": trainer.examples_trained,
+            "trainer": {name: own for name, own in vars(trainer).items() if type(own) in (bool, int, float)},
             "clock": vars(trainer.clock),
             "model": trainer.model.state_dict(),
             "optimizer": trainer.optimizer.state_dict(),
@@ -88,12 +101,11 @@ class Checkpointer(SupervisedPlugin):
         }
         if trainer.device.type != "cpu":
             state["generators"][trainer.device.type] = device.get_rng_state(trainer.device)
-        with atomic_file(self.path) as file:
-            torch.save(state, file)
+        write_tensors(self.path, state)
         self._since = perf_counter()
 
     def _restore(self, trainer: Trainer, state: dict[str, Any]) -> None:
-        trainer.examples_trained = state["examples_trained"]
+        trainer.__dict__.update(state["trainer"])
         trainer.clock.__dict__.update(state["clock"])
         trainer.model.load_state_dict(state["model"])
         trainer.optimizer.load_state_dict(state["optimizer"])

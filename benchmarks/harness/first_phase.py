@@ -9,7 +9,7 @@ from filelock import FileLock, Timeout
 from torch import nn
 
 from colorfast.benchmarks.harness import runtime
-from colorfast.benchmarks.harness.checkpoint import read_tensors
+from colorfast.benchmarks.harness.checkpoint import read_tensors, write_tensors
 from colorfast.benchmarks.harness.evaluation import EvaluationSettings
 from colorfast.benchmarks.harness.plan import Plan
 from colorfast.benchmarks.harness.training import train
@@ -17,7 +17,7 @@ from colorfast.benchmarks.scenarios.scenario import Scenario
 from colorfast.reports import record
 from colorfast.reports.metrics import FIRST_PHASE
 from colorfast.settings import build
-from colorfast.storage import atomic_file, home
+from colorfast.storage import home
 from colorfast.strategies import Naive, TrainerSettings
 
 
@@ -52,7 +52,11 @@ def load_first_phase(
                 model,
                 [Naive()],
                 settings=settings,
-                evaluation=replace(build(EvaluationSettings, plan.settings), eval_points=settings.epochs),
+                evaluation=replace(
+                    build(EvaluationSettings, plan.settings),
+                    eval_points=settings.epochs,
+                    curve_examples=len(validation) or 1,
+                ),
                 seed=plan.seed,
                 device=device,
                 checkpoint=checkpoint,
@@ -66,8 +70,7 @@ def load_first_phase(
                 "counts": counts.to_dict("list"),
                 "summary": {"name": folder.name, "cost": cost} | runtime.environment(device),
             }
-            with atomic_file(finished) as file:
-                torch.save(state, file)
+            write_tensors(finished, state)
             checkpoint.unlink(missing_ok=True)
     # From the file in either case, so that a run does not depend on which process trained its first phase.
     state = read_tensors(finished)

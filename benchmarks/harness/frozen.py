@@ -1,12 +1,12 @@
 """The GQA paper's second setting: a small classifier over frozen features, told the object."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from hashlib import sha256
 from pathlib import Path
-from typing import Any, ClassVar, Literal
+from typing import Any, BinaryIO, ClassVar, Literal
 
 import numpy as np
 import torch
@@ -19,12 +19,13 @@ from colorfast.benchmarks.scenarios.scenario import Scenario
 from colorfast.errors import UserError
 from colorfast.models import Classifier, ConditionedHead, Embeddings, inference_copy
 from colorfast.progress import progress_bar
+from colorfast.reports.record import CHECKPOINT
 from colorfast.seeding import generator, torch_seed
 from colorfast.settings import Positive, Width, setting
-from colorfast.storage import build_once, damaged_store, home
+from colorfast.storage import build_once, damaged_store, home, write_in_chunks
 from colorfast.strategies import Naive, TrainerSettings
 
-VERSION = 1  # raise it with any change to the features or the head
+VERSION = 2  # raise it with any change to the features or the head
 _BATCH = 64
 
 
@@ -89,22 +90,22 @@ def over_frozen_features(
     key = sha256(json.dumps([VERSION, identity, scenario.data["fingerprint"], repr(training)], sort_keys=True).encode())
     key.update(rows.tobytes() + (stream.tobytes() if training else b""))
     folder = home() / "stores" / f"gqa-features-{key.hexdigest()[:16]}"
-    checkpoint = folder.with_suffix(".checkpoint")
 
     def fill(partial_folder: Path) -> None:
         network = load_network()
         if training:
             everything = [generator(0, "arrange").permutation(stream)]
             untested = replace(scenario, experiences=everything, test_sets={"none": stream[:0]})
+            checkpoint = partial_folder / CHECKPOINT
             options: dict[str, Any] = {"evaluation": EvaluationSettings(), "checkpoint": checkpoint, "device": device}
             train(untested, network, [Naive()], settings=training, seed=0, label="Oracle", progress=progress, **options)
         network.network.reset_classifier(0)
         _extract(inference_copy(network.to(device)), scenario, rows, partial_folder, device, progress)
 
-    build_once(folder, fill)
-    checkpoint.unlink(missing_ok=True)
+    build_once(folder, fill, resumable=True)
+    (folder / CHECKPOINT).unlink(missing_ok=True)
     try:
-        features = np.load(folder / "features.npy", mmap_mode="r")
+        features = np.memmap(folder / "features.bin", np.float32, "r").reshape(len(rows), -1)
     except (OSError, ValueError) as error:
         raise damaged_store(folder, error) from None
     place = np.zeros(len(scenario.examples), int)
@@ -118,14 +119,11 @@ def over_frozen_features(
 def _extract(
     network: nn.Module, scenario: Scenario, rows: np.ndarray, folder: Path, device: torch.device, progress: bool
 ) -> None:
-    shape = (len(rows), network(scenario.examples.inputs(rows[:1], device)).shape[1])
-    stored = np.lib.format.open_memmap(folder / "features.npy", "w+", np.float32, shape)
+    def write(chunk: Sequence[int], file: BinaryIO) -> None:
+        file.write(network(scenario.examples.inputs(np.array(chunk), device)).cpu().numpy().tobytes())
+
     with progress_bar("Features", len(rows), "examples", shown=progress) as bar:
-        for start in range(0, len(rows), _BATCH):
-            features = network(scenario.examples.inputs(rows[start : start + _BATCH], device))
-            stored[start : start + _BATCH] = features.cpu().numpy()
-            bar.update(len(features))
-    stored.flush()
+        list(write_in_chunks(folder / "features.bin", rows.tolist(), _BATCH, write, bar))
 
 
 def _read(features: np.ndarray, place: np.ndarray, rows: np.ndarray, device: torch.device) -> torch.Tensor:

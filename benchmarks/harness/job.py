@@ -18,7 +18,7 @@ import torch
 from colorfast.benchmarks.harness import runtime
 from colorfast.benchmarks.harness.plan import Plan
 from colorfast.benchmarks.harness.run import run_plan
-from colorfast.errors import UserError
+from colorfast.errors import Interrupted, UserError
 from colorfast.progress import quieten_libraries
 from colorfast.storage import home
 
@@ -75,6 +75,8 @@ class Job:
             if plan.strategy.differs_from_its_files():
                 return "The strategy's file has changed since it was imported. Import it again, or name it as file.py."
             return attempt(plan, device, self.out, progress=False)
+        except Interrupted as stop:
+            os._exit(128 + stop.args[0])  # with the run saved; Ray repeats a task only if its process has gone
         except Exception:  # in importing the user's file
             return traceback.format_exc().strip()
         finally:

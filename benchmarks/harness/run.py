@@ -18,6 +18,7 @@ from tqdm import tqdm
 
 from colorfast.benchmarks.data.catalog import DataChoice
 from colorfast.benchmarks.harness import runtime
+from colorfast.benchmarks.harness.checkpoint import write_tensors
 from colorfast.benchmarks.harness.composition import StrategyChoice, privileges
 from colorfast.benchmarks.harness.datasets import SCENARIOS
 from colorfast.benchmarks.harness.evaluation import EvaluationSettings
@@ -187,8 +188,7 @@ def _save(plan: Plan, trained: Trained, first_phase: dict[str, Any], notes: dict
     with atomic_file(folder / record.WEIGHTS) as file:
         weights = (tested := trainer.tested_model()).state_dict()
         file.write(safetensors.torch.save({name: tensor.contiguous().clone() for name, tensor in weights.items()}))
-    with atomic_file(folder / record.STRATEGY) as file:
-        torch.save(state, file)
+    write_tensors(folder / record.STRATEGY, state)
     exhibits = choose_exhibits(evaluator, tested, trainer.device)
     result |= runtime.environment(trainer.device)
     record.save_run(folder, result, counts, evaluator.predictions_table(), exhibits)

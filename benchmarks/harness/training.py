@@ -13,9 +13,12 @@ from tqdm import tqdm
 
 from colorfast.benchmarks.harness.checkpoint import Checkpointer
 from colorfast.benchmarks.harness.evaluation import EvaluationSettings, Evaluator
+from colorfast.benchmarks.harness.forecast import Forecast, check_resources
+from colorfast.benchmarks.harness.interruption import Interruption
 from colorfast.benchmarks.harness.runtime import seed_globals
 from colorfast.benchmarks.harness.strategy_state import strategy_state
 from colorfast.benchmarks.scenarios.scenario import Scenario
+from colorfast.errors import Interrupted
 from colorfast.progress import progress_bar
 from colorfast.strategies import Trainer, TrainerSettings
 
@@ -57,17 +60,24 @@ def train(
         device=device,
         first_phase_rows=scenario.first_phase.rows if scenario.first_phase else None,
     )
-    evaluator = Evaluator(scenario, evaluation)
+    evaluator = Evaluator(scenario, evaluation, interruption := Interruption())
     checkpointer = Checkpointer(checkpoint, evaluator, modules or {})
     if moments:
         kept = {index: moments[own] for index, own in enumerate(model.parameters()) if own in moments}
         trainer.optimizer.load_state_dict(trainer.optimizer.state_dict() | {"state": kept})
     remaining = list(scenario.benchmark.train_stream)[checkpointer.start.experience :]
     trainer.examples_trained = checkpointer.examples_trained
+    check_resources(trainer, scenario, checkpoint.parent)
     seed_globals(seed, label.lower())
-    with closing(_Progress(label, evaluator, checkpointer.examples_trained, progress)) as bar:
-        trainer.plugins += [evaluator, bar, checkpointer]
-        trainer.train(remaining)
+    with interruption, closing(_Progress(label, evaluator, checkpointer.examples_trained, progress)) as bar:
+        trainer.plugins += [evaluator, bar, *[Forecast(evaluator)] * progress, checkpointer]
+        try:
+            trainer.train(remaining)
+        except Interrupted:
+            if evaluator.is_owed:  # it came during a test between two steps
+                checkpointer.save(trainer)
+            raise
+    interruption.stop_if_asked()
 
     state, state_bytes = strategy_state(trainer, modules or {})
     cost = {

@@ -1,7 +1,10 @@
 """Many runs at once, on this machine's cores or GPUs or on a Ray cluster."""
 
-from collections.abc import Iterator, Sequence
+import os
+import signal
+from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, ThreadPoolExecutor, as_completed
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -14,6 +17,7 @@ from tqdm import tqdm
 
 from colorfast.benchmarks.harness import runtime
 from colorfast.benchmarks.harness.datasets import SCENARIOS
+from colorfast.benchmarks.harness.interruption import Interruption
 from colorfast.benchmarks.harness.job import Job, attempt
 from colorfast.benchmarks.harness.plan import Plan
 from colorfast.benchmarks.harness.run import load_scenario
@@ -24,7 +28,7 @@ from colorfast.reports.text import data_line
 from colorfast.settings import Positive, build, check
 
 RAM_PER_WORKER = 4 * 2**30
-Finished = Iterator[tuple[int, Path | str]]  # a job's number, and its folder or what went wrong
+Finished = Generator[tuple[int, Path | str], None, None]  # a job's number, and its folder or what went wrong
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,7 +76,10 @@ def execute(plans: Sequence[Plan], resources: Resources) -> list[Outcome]:
         finished = _in_processes([Job(own.plan, out) for own in pending], devices, threads)
     else:
         finished = _in_this_process([own.plan for own in pending], out, devices[0], threads, resources.progress)
-    with progress_bar("Sweep", len(pending), "runs", shown=resources.progress and bool(pending)) as bar:
+    with (
+        closing(finished),
+        progress_bar("Sweep", len(pending), "runs", shown=resources.progress and bool(pending)) as bar,
+    ):
         for number, answer in finished:
             outcome = pending[number]
             if isinstance(answer, str):
@@ -137,25 +144,35 @@ def _in_processes(jobs: Sequence[Job], devices: Sequence[str], threads: int) -> 
     """Each worker is a pool of its own, so that one that is killed takes no other run with it."""
     limits = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), str(threads))
     workers = [loky.ProcessPoolExecutor(1, env=limits) for _ in devices]
+    processes: dict[int, psutil.Process] = {}
     free: SimpleQueue[int] = SimpleQueue()
     for index in range(len(devices)):
         free.put(index)
+    interruption = Interruption()
 
     def send(job: Job) -> Path | str:
         index = free.get()
         try:
+            interruption.stop_if_asked()
+            processes[index] = psutil.Process(workers[index].submit(os.getpid).result())
+            interruption.stop_if_asked()
             return workers[index].submit(job.attempt, devices[index], threads).result()
-        except BrokenExecutor:
+        except (BrokenExecutor, psutil.NoSuchProcess):
             workers[index] = loky.ProcessPoolExecutor(1, env=limits)
             return "Its process was killed, perhaps for lack of memory. Repeat the command, with fewer --workers."
         finally:
             free.put(index)
 
-    waiters = ThreadPoolExecutor(len(devices))
-    try:
+    with interruption, ExitStack() as stack:
+        stack.callback(lambda: [worker.shutdown() for worker in workers])
+        waiters = stack.enter_context(ThreadPoolExecutor(len(devices)))
         numbers = {waiters.submit(send, job): number for number, job in enumerate(jobs)}
-        yield from ((numbers[future], future.result()) for future in as_completed(numbers))
-    finally:
-        waiters.shutdown(wait=False, cancel_futures=True)
-        for worker in workers:
-            worker.shutdown(kill_workers=True)
+        try:
+            with interruption.at_once():
+                yield from ((numbers[future], future.result()) for future in as_completed(numbers))
+        except BaseException:
+            interruption.number = interruption.number or signal.SIGTERM
+            for process in list(processes.values()):
+                with suppress(psutil.NoSuchProcess):
+                    process.terminate()  # each saves its run first
+            raise

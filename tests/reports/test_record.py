@@ -1,11 +1,16 @@
 import csv
 import subprocess
 import sys
+from pathlib import Path
 
 import pandas as pd
 import pytest
+import torch
+from safetensors.torch import load_file
 
+import colorfast
 from colorfast.errors import UserError
+from colorfast.reports.metrics import phase_metrics, run_metrics
 from colorfast.reports.record import load_run, save_run
 
 NAMES = ["=1+1", "-x", "@sum", "'quoted", "null", "NA", "007", 'a,"b"', "café"]
@@ -30,3 +35,17 @@ def test_a_folder_that_cannot_be_read_says_why(tmp_path, content, message):
 def test_reports_and_data_info_do_not_import_torch():
     code = "import sys, colorfast, colorfast.reports.text; colorfast.data_info; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_stored_runs_of_format_1_open_whole(tmp_path):
+    stored = Path(__file__).with_name("format-1")
+    assert not colorfast.results(stored).attrs["problems"]
+    for run in map(load_run, stored.iterdir()):
+        compute = phase_metrics if run.result["first_phase"] else run_metrics
+        assert compute(run.counts, run.result["test_sets"]) == pytest.approx(run.metrics)
+        right = (run.predictions["label"] == run.predictions["predicted"]).groupby(run.predictions["test_set"]).mean()
+        assert right.to_dict() == pytest.approx({name: run.metrics[name] for name in run.result["test_sets"]})
+        assert load_file(run.folder / "weights.safetensors") and run.exhibits
+        assert torch.load(run.folder / "strategy.pt", weights_only=True)["memory"]["rows"]
+    page = colorfast.report(stored, tmp_path / "report.html").read_text()
+    assert "Attention on the image at step 2" in page and "Forgetting, object by object" in page

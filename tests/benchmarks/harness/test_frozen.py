@@ -9,7 +9,7 @@ from support import TINY_MODEL, tiny_run, tiny_scenario
 
 
 def stores(home):
-    return sorted(home.glob("stores/gqa-features-*/features.npy"))
+    return sorted(home.glob("stores/gqa-features-*/features.bin"))
 
 
 @pytest.mark.parametrize("features", ["imagenet", "offline"])
@@ -32,7 +32,7 @@ def test_features_are_the_networks_and_are_computed_once_for_all(world, tmp_path
     model.network.reset_classifier(0)
     examples = tiny_scenario(world).examples
     expected = model(examples.inputs(np.flatnonzero(examples.groups >= 0), "cpu"))
-    torch.testing.assert_close(torch.from_numpy(np.load(store)), expected)
+    torch.testing.assert_close(torch.from_numpy(np.fromfile(store, np.float32)).view_as(expected), expected)
 
     tiny_run(world, tmp_path, split_seed=1, **shared)
     assert len(stores(own_home)) == (2 if features == "offline" else 1), "an oracle belongs to its split"
