@@ -141,6 +141,6 @@ def _name(entries: list[Entry]) -> None:
 
 
 def _label(entry: Entry, names: Sequence[str]) -> str:
-    shown = {name: entry.traits[name] for name in names if name in entry.traits}
+    shown = {name: entry.traits[name] for name in names if entry.traits.get(name, "") != ""}
     parts = [f"{name} {str(own)[:8]}" if name.endswith(" version") else f"{name}={own}" for name, own in shown.items()]
     return entry.strategy + (f" ({', '.join(parts)})" if parts else "")
