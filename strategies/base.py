@@ -40,10 +40,14 @@ class Strategy(SupervisedPlugin):
     needs_conditions = False
     # The strategy's own generator, seeded by the run. It is there from `before_training` on.
     random: np.random.Generator
+    has_own_constructor: ClassVar = True
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
-        dataclass(cls, kw_only=True, eq=False)
+        # A constructor that someone wrote is kept, and inherited, in place of one made from the fields.
+        written = (base for base in cls.__mro__ if "__init__" in vars(base) and base not in Strategy.__mro__)
+        cls.has_own_constructor = any(vars(base).get("has_own_constructor", True) for base in written)
+        dataclass(cls, init=not cls.has_own_constructor, kw_only=True, eq=False)
 
     def refusal(self, request: Request) -> str | None:
         """Why this run makes no sense, if it does not. It is asked before any work."""

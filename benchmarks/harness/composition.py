@@ -35,7 +35,7 @@ class Composition:
         self.parts: list[Found] = []
         instances = []
         for item in choice if isinstance(choice, list | tuple) else [choice]:
-            if isinstance(item, BasePlugin) and not isinstance(item, Strategy):
+            if isinstance(item, BasePlugin) and not _has_fields(type(item)):
                 raise UserError(f"Pass the class {type(item).__name__}, with its arguments in `settings`.")
             if isinstance(item, Strategy):
                 self.parts.append(found_class(type(item)))
@@ -157,16 +157,22 @@ def _overrides(kind: type, hook: str) -> bool:
 
 
 def _settings(kind: type) -> dict[str, Declared]:
-    if issubclass(kind, Strategy):
+    if _has_fields(kind):
         return declared(kind)
-    # A plain plugin's settings are its constructor's arguments.
+    # The settings of a class with a constructor of its own are those arguments that can be written down.
     found = {}
     for name, parameter in inspect.signature(kind, eval_str=True).parameters.items():
-        if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
-            default = MISSING if parameter.default is parameter.empty else parameter.default
-            guess = _GUESSED_TYPES.get(type(default), Any)
-            found[name] = Declared(guess if parameter.annotation is parameter.empty else parameter.annotation, default)
+        default = MISSING if parameter.default is parameter.empty else parameter.default
+        is_plain = default is MISSING or isinstance(default, bool | int | float | str | list | tuple | None)
+        if is_plain and parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+            hint = parameter.annotation
+            hint = _GUESSED_TYPES.get(type(default), Any) if hint is parameter.empty else hint
+            found[name] = Declared(hint | None if default is None and hint is not Any else hint, default)
     return found
+
+
+def _has_fields(kind: Any) -> bool:
+    return issubclass(kind, Strategy) and not kind.has_own_constructor
 
 
 def _check_hooks(part: Found) -> None:

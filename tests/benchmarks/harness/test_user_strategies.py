@@ -164,6 +164,22 @@ def test_a_plain_avalanche_plugin_gets_settings_resumes_and_sees_the_first_phase
     assert same_files(whole, resumed)
 
 
+def test_a_constructor_gives_the_settings_of_its_class_and_of_those_derived_from_it(world):
+    class Scaled(Strategy):
+        def __init__(self, factor=1, shift: int = None, activation=torch.relu):  # noqa: RUF013
+            self.own_factor = factor
+
+        def before_backward(self, trainer):
+            trainer.loss *= self.own_factor
+
+    class Derived(Scaled):
+        pass
+
+    run = tiny_run(world, "runs", Derived, factor=-0.5)
+    assert run.result["settings"].items() >= {"factor": -0.5, "shift": None}.items()
+    assert weights(run) != weights(tiny_run(world, "runs", Scaled)) == weights(tiny_run(world, "runs", "naive"))
+
+
 def test_two_settings_of_one_name_stay_apart(world):
     spec = write("strength: float = 5.0\nmemory: int = 3", base="MemoryStrategy")
     settings = tiny_run(world, "runs", f"my.py:Shrink+{spec}+agem", **{"Own.strength": 7}).result["settings"]

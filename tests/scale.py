@@ -1,0 +1,135 @@
+"""Time and memory on inputs of the real size, with small images and a small network standing in.
+
+python tests/scale.py gqa [--share 0.1] | clevr | report RUN_FOLDER
+"""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from io import BytesIO
+from pathlib import Path
+from zipfile import ZipFile
+
+import click
+import numpy as np
+import psutil
+from PIL import Image
+
+from colorfast.benchmarks.data import clevr_world
+from colorfast.benchmarks.data.gqa import COLOURS
+
+TIMER = """
+import os, statistics, time, psutil
+from colorfast.strategies import ER
+
+class Timer(ER):
+    def before_training(self, trainer):
+        self.times = []
+
+    def after_update(self, trainer):
+        self.times.append(time.time())
+        if len(self.times) == 300:
+            steps = [later - earlier for earlier, later in zip(self.times, self.times[1:])]
+            first = self.times[0] - psutil.Process().create_time()
+            print(f"first step after {first:.1f} s, then {1000 * statistics.median(steps):.1f} ms each", flush=True)
+            os._exit(0)
+"""
+
+
+def measure(label, folder, *arguments):
+    """Run a command, and print its time and the peak of its own memory, without mapped files."""
+    command, started, peak = [sys.executable, "-m", "colorfast.cli", *map(str, arguments)], time.perf_counter(), 0
+    environment = os.environ | {"COLORFAST_HOME": str(folder / "home")}
+    with (folder / "log").open("w") as log:
+        process = psutil.Popen(command, cwd=folder, env=environment, stdout=log, stderr=subprocess.STDOUT)
+        while process.poll() is None:
+            memory = process.memory_info()
+            peak = max(peak, memory.rss - memory.shared)
+            time.sleep(0.05)
+    output = (folder / "log").read_text()
+    assert process.returncode == 0, output
+    notes = "".join(f"; {note}" for note in re.findall("first step.*", output))
+    click.echo(f"{label}: {time.perf_counter() - started:.1f} s, {peak / 1e9:.2f} GB{notes}")
+
+
+@click.group()
+@click.pass_context
+def main(context):
+    context.obj = Path(context.with_resource(tempfile.TemporaryDirectory()))
+
+
+@main.command()
+@click.option("--share", default=1.0)
+@click.pass_obj
+def gqa(folder, share):
+    random, data = np.random.default_rng(0), folder / "data"
+    data.mkdir()
+    Image.fromarray(random.integers(256, size=(48, 64, 3), dtype=np.uint8)).save(jpeg := BytesIO(), "JPEG")
+    relations = [{"name": "to the left of", "object": "1234567"}] * 3
+    with ZipFile(data / "images.zip", "w") as images:
+        for part, count in (("train", 74_942), ("val", 10_696)):
+            graphs = {}
+            for number in range(int(share * count)):
+                images.writestr(f"images/{part}{number}.jpg", jpeg.getvalue())
+                names, colours = random.zipf(1.25, 16) % 1703, random.integers(80, size=16).tolist()
+                objects = {
+                    f"{number}{index:03}": {
+                        "name": f"thing {name}", "x": index, "y": 2, "w": 20, "h": 24,
+                        "attributes": ["small", *COLOURS[colour : colour + 1]], "relations": relations,
+                    }
+                    for index, (name, colour) in enumerate(zip(names, colours, strict=True))
+                }  # fmt: skip
+                graphs[f"{part}{number}"] = {"width": 64, "height": 48, "objects": objects}
+            (data / f"{part}_sceneGraphs.json").write_text(json.dumps(graphs))
+    del graphs
+    measure(
+        f"Prepare {(data / 'train_sceneGraphs.json').stat().st_size / 1e6:.0f} MB of graphs",
+        folder,
+        "data",
+        "info",
+        "--data",
+        data,
+    )
+    (folder / "timer.py").write_text(TIMER)
+    small = ["--model", "test_resnet", "--set", "weights=random", "--set", "image_size=32", "--set", "eval_points=1"]
+    measure("Run", folder, "run", "--scenario", "gqa-nonstationary", "--strategy", "timer.py", "--data", data, *small)
+
+
+@main.command()
+@click.pass_obj
+def clevr(folder):
+    clevr_world.write_world("clevr", folder / "world", {"train": 100, "val": 1}, progress=False)
+    sample = json.loads(next(folder.rglob("CLEVR_train_questions.json")).read_bytes())["questions"]
+    with (path := folder / "questions.json").open("w") as file:
+        for number in range(700_000):
+            record = sample[number % len(sample)]
+            # The built-in questions are short, so each is said twice, and has the steps of three.
+            longer = {"question": f"{record['question']} " * 2, "program": record["program"] * 3}
+            place = {"image_filename": f"{number // 10}.png", "question_index": number}
+            file.write(("," if number else '{"questions": [') + json.dumps(record | longer | place))
+        file.write("]}")
+    measure(f"Read {path.stat().st_size / 1e6:.0f} MB of questions", folder, "data", "info", "--data", path)
+
+
+@main.command()
+@click.argument("run", type=click.Path(exists=True, path_type=Path))
+@click.pass_obj
+def report(folder, run):
+    """500 copies of RUN, as 10 strategies by 5 settings by 10 seeds."""
+    result = json.loads((run / "result.json").read_bytes())
+    for number in range(500):
+        copy = shutil.copytree(run, folder / f"runs/{number}", ignore=shutil.ignore_patterns("*.pt", "weights.*"))
+        own = {"strategy": f"method{number // 50}", "seed": number % 10, "given": ["memory"]}
+        settings = result["settings"] | {"memory": 10 * 2 ** (number // 10 % 5)}
+        (copy / "result.json").write_text(json.dumps(result | own | {"settings": settings}))
+    measure("Report of 500 runs", folder, "report", "runs")
+    click.echo(f"It has {(folder / 'report.html').stat().st_size / 1e6:.1f} MB.")
+
+
+if __name__ == "__main__":
+    main()
