@@ -32,17 +32,15 @@ class AGEM(MemoryStrategy):
 def project(parameters: Sequence[Tensor], reference: Sequence[Tensor]) -> None:
     """Apply the projection to each `.grad` in place, a tensor at a time, with no flattened copy."""
     pairs = list(zip(parameters, reference, strict=True))
-    agreement = sum(_dot(parameter.grad, r) for parameter, r in pairs if parameter.grad is not None)
-    if agreement >= 0:
+    agreement = torch.stack([_dot(parameter.grad, r) for parameter, r in pairs if parameter.grad is not None]).sum()
+    if agreement.is_cpu and agreement >= 0:  # a GPU goes on with a multiple of 0, as asking would stall it
         return
-    squared_norm = sum(_dot(r, r) for r in reference)
-    if squared_norm < _SMALLEST_SQUARED_NORM:
-        return
-    multiple = float(agreement / squared_norm)
+    squared_norm = torch.stack([_dot(r, r) for r in reference]).sum()
+    multiple = (agreement / squared_norm).where((agreement < 0) & (squared_norm >= _SMALLEST_SQUARED_NORM), 0)
     for parameter, r in pairs:
         if parameter.grad is None:  # unused by the stream's batch, but perhaps not by the reference
             parameter.grad = torch.zeros_like(parameter)
-        parameter.grad.sub_(r, alpha=multiple)
+        parameter.grad.addcmul_(r, multiple, value=-1)
 
 
 def _dot(first: Tensor, second: Tensor) -> Tensor:

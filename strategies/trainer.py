@@ -22,6 +22,8 @@ from colorfast.strategies.base import MemoryStrategy, Strategy
 from colorfast.strategies.memory import Reservoir
 from colorfast.strategies.optimizer import Adam
 
+_STEPS_BETWEEN_CHECKS = 200
+
 
 @dataclass(frozen=True, kw_only=True)
 class TrainerSettings:
@@ -94,6 +96,7 @@ class Trainer(SupervisedTemplate):
         self.mb_rows = np.empty(0, int)  # the stream's rows in this step, without any replayed
         self.examples_trained = 0  # stream examples, counted again in each pass
         self.position = Position()
+        self._all_finite = torch.ones((), dtype=torch.bool, device=device)
         self.start = Position()  # a resumed run skips what comes before this
 
     @property
@@ -174,6 +177,14 @@ class Trainer(SupervisedTemplate):
                 model = plugin.tested_model(model)
         return model
 
+    def check_losses(self) -> None:
+        """It waits for the device, so a GPU is asked only now and then, and before anything is saved."""
+        if not self._all_finite:
+            raise UserError(
+                f"The loss became NaN or infinite within {self.examples_trained + len(self.mb_rows):,} examples, "
+                "so the run has no result. Lower the learning rate."
+            )
+
     def make_train_dataloader(self, **kwargs: Any) -> None:
         self.dataloader = _Batches(self, self.adapted_dataset)
 
@@ -205,11 +216,9 @@ class Trainer(SupervisedTemplate):
         super()._before_training_epoch(**kwargs)
 
     def _before_update(self, **kwargs: Any) -> None:
-        if not self.loss.isfinite():
-            raise UserError(
-                f"The loss became {self.loss.item()} after {self.examples_trained:,} examples, "
-                "so the run has no result. Lower the learning rate."
-            )
+        self._all_finite &= self.loss.isfinite().all()
+        if self._all_finite.is_cpu or self.clock.train_iterations % _STEPS_BETWEEN_CHECKS == _STEPS_BETWEEN_CHECKS - 1:
+            self.check_losses()
         super()._before_update(**kwargs)
         if self.clip and self.loss.requires_grad:
             nn.utils.clip_grad_value_(self.model.parameters(), self.clip)

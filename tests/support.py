@@ -39,7 +39,7 @@ def small_network():
     return ResNet(BasicBlock, (1, 1, 1, 1), channels=(8, 8, 16, 16), num_classes=25, zero_init_last=False).double()
 
 
-def train(scenario, *plugins, network=None, model=None, frozen=True, **settings):
+def train(scenario, *plugins, network=None, model=None, frozen=True, device="cpu", **settings):
     """In float64, where Adam does not magnify rounding into visible differences."""
     examples, given = scenario.examples, model is not None
     trainer = Trainer(
@@ -48,7 +48,7 @@ def train(scenario, *plugins, network=None, model=None, frozen=True, **settings)
         settings=TrainerSettings(**{"lr": 1e-3, "batch_size": 4} | settings),
         plugins=plugins,
         seed=3,
-        device=torch.device("cpu"),
+        device=torch.device(device),
     )
     trainer.train(scenario.benchmark.train_stream)
     return trainer

@@ -83,6 +83,7 @@ class Checkpointer(SupervisedPlugin):
             strategy_state(trainer, self.modules)  # state that cannot be saved should fail now, not hours on
 
     def save(self, trainer: Trainer) -> None:
+        trainer.check_losses()
         self._earlier_seconds = self.seconds
         device = torch.get_device_module(trainer.device)
         state = {

@@ -16,6 +16,7 @@ from colorfast.benchmarks.data.glove import USUAL_WIDTH, name_vectors
 from colorfast.benchmarks.harness.evaluation import EvaluationSettings
 from colorfast.benchmarks.harness.training import train
 from colorfast.benchmarks.scenarios.scenario import Scenario
+from colorfast.devices import to_device
 from colorfast.errors import UserError
 from colorfast.models import Classifier, ConditionedHead, Embeddings, inference_copy
 from colorfast.progress import progress_bar
@@ -127,4 +128,4 @@ def _extract(
 
 
 def _read(features: np.ndarray, place: np.ndarray, rows: np.ndarray, device: torch.device) -> torch.Tensor:
-    return torch.from_numpy(features[place[rows]]).to(device)
+    return to_device(features[place[rows]], device)

@@ -78,6 +78,7 @@ def train(
                 checkpointer.save(trainer)
             raise
     interruption.stop_if_asked()
+    trainer.check_losses()
 
     state, state_bytes = strategy_state(trainer, modules or {})
     cost = {

@@ -10,6 +10,7 @@ from msgspec import Meta
 from colorfast.benchmarks.data.feature_store import FeatureStore, open_features
 from colorfast.benchmarks.data.source import Source
 from colorfast.benchmarks.scenarios.clevr_table import QuestionTable
+from colorfast.devices import to_device
 from colorfast.models import Questions
 from colorfast.models.features import FeatureExtractor
 from colorfast.settings import setting
@@ -40,7 +41,7 @@ class QuestionInputs:
         self.table, self.features = table, features
         height, width, channels = features[0].maps.shape[1:]
         self.feature_shape = (channels, height, width)
-        self._statistics: torch.Tensor | None = None
+        self._statistics: np.ndarray | None = None
 
     def standardise_by(self, rows: np.ndarray) -> None:
         """From now on, give each channel mean 0 and variance about 1 over a sample of these rows' images."""
@@ -49,19 +50,19 @@ class QuestionInputs:
         mean, variance = sample.mean(axis=(0, 1, 2), dtype=float), sample.var(axis=(0, 1, 2), dtype=float)
         # The floor keeps a channel that is silent in the sample from blowing up elsewhere.
         deviation = np.sqrt(variance + 0.01 * variance.mean() + 1e-12)
-        self._statistics = torch.from_numpy(np.stack([mean, deviation])).float()
+        self._statistics = np.stack([mean, deviation]).astype(np.float32)
 
     def __call__(self, rows: np.ndarray, device: torch.device) -> Questions:
         images, image_of = np.unique(self.table.image[rows], return_inverse=True)
-        features = torch.from_numpy(self._maps(images)).to(device).float()
+        features = to_device(self._maps(images), device).float()
         if self._statistics is not None:
-            mean, deviation = self._statistics.to(device)
+            mean, deviation = to_device(self._statistics, device)
             features = features.sub_(mean).div_(deviation)
         words = self.table.words[rows]
         lengths = np.count_nonzero(words, axis=1)
         return Questions(
             features=features.permute(0, 3, 1, 2),
-            words=torch.from_numpy(words[:, : lengths.max()].astype(np.int64)).to(device),
+            words=to_device(words[:, : lengths.max()].astype(np.int64), device),
             image_of=torch.from_numpy(image_of),
             lengths=torch.from_numpy(lengths),
         )

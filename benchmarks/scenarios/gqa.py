@@ -17,6 +17,7 @@ from colorfast.benchmarks.data.gqa import COLOURS, FULL_BOXES
 from colorfast.benchmarks.scenarios.gqa_split import Split, SplitSettings, split_boxes
 from colorfast.benchmarks.scenarios.recipe import Recipe
 from colorfast.benchmarks.scenarios.scenario import Examples, Scenario
+from colorfast.devices import to_device
 from colorfast.errors import UserError
 from colorfast.seeding import generator
 from colorfast.settings import setting
@@ -83,7 +84,7 @@ class GqaStationary(GqaNonstationary):
 
 def _images(store: CropStore, size: int, rows: np.ndarray, device: torch.device) -> Tensor:
     """RGB in [0, 1], [len(rows), 3, size, size], channels last. It reaches the device as uint8."""
-    return torch.from_numpy(store.read(rows, size)).to(device).permute(0, 3, 1, 2) / 255
+    return to_device(store.read(rows, size), device).permute(0, 3, 1, 2) / 255
 
 
 def _pictures(store: CropStore, rows: np.ndarray) -> list[Image.Image]:

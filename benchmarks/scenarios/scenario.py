@@ -14,6 +14,7 @@ from avalanche.benchmarks.utils import DataAttribute, TaskAwareSupervisedClassif
 from avalanche.benchmarks.utils.data_attribute import TaskLabels
 from PIL import Image
 
+from colorfast.devices import to_device
 from colorfast.models.conditioned import Conditioned
 from colorfast.seeding import Shuffle, permute
 
@@ -40,13 +41,13 @@ class Examples:
 
         def inputs(rows: np.ndarray, device: torch.device) -> Conditioned:
             own = self.groups if self.conditions is None else self.conditions
-            return Conditioned(self.inputs(rows, device), torch.as_tensor(own[rows], dtype=torch.int64, device=device))
+            return Conditioned(self.inputs(rows, device), to_device(own[rows].astype(np.int64), device))
 
         return replace(self, inputs=inputs)
 
     def batch(self, rows: np.ndarray, device: torch.device) -> list[Any]:
         """Avalanche's [x, y, t]. The task label t is always 0: what a model is told travels in x."""
-        labels = torch.as_tensor(self.labels[rows], dtype=torch.int64, device=device)
+        labels = to_device(self.labels[rows].astype(np.int64), device)
         return [self.inputs(rows, device), labels, torch.zeros_like(labels)]
 
     # Access by item, for stock Avalanche's loaders.
