@@ -2,6 +2,7 @@
 
 import os
 import sys
+import threading
 import traceback
 from collections.abc import Mapping
 from contextlib import suppress
@@ -14,6 +15,7 @@ from typing import Any
 
 import cloudpickle
 import torch
+from tqdm import tqdm
 
 from colorfast.benchmarks.harness import runtime
 from colorfast.benchmarks.harness.plan import Plan
@@ -66,6 +68,7 @@ class Job:
     def attempt(self, device: str, threads: int) -> Path | str:
         os.environ["COLORFAST_HOME"] = str(self.home)
         quieten_libraries()
+        tqdm.set_lock(threading.RLock())  # its own is a semaphore, which a killed worker would leak
         torch.set_num_threads(threads)
         with suppress(OSError):
             os.chdir(self.folder)  # for settings that are relative paths

@@ -3,9 +3,10 @@
 import os
 import signal
 from collections.abc import Generator, Iterator, Sequence
-from concurrent.futures import BrokenExecutor, ThreadPoolExecutor, as_completed
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor, ThreadPoolExecutor, as_completed
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from queue import SimpleQueue
@@ -21,6 +22,7 @@ from colorfast.benchmarks.harness.interruption import Interruption
 from colorfast.benchmarks.harness.job import Job, attempt
 from colorfast.benchmarks.harness.plan import Plan
 from colorfast.benchmarks.harness.run import load_scenario
+from colorfast.benchmarks.harness.threads import limit_threads
 from colorfast.errors import UserError
 from colorfast.progress import progress_bar
 from colorfast.reports import record
@@ -142,8 +144,10 @@ def _in_this_process(plans: Sequence[Plan], out: Path, device: str, threads: int
 
 def _in_processes(jobs: Sequence[Job], devices: Sequence[str], threads: int) -> Finished:
     """Each worker is a pool of its own, so that one that is killed takes no other run with it."""
-    limits = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), str(threads))
-    workers = [loky.ProcessPoolExecutor(1, env=limits) for _ in devices]
+    # Loky's processes do not import the user's script again, as Python's would. Its own pool would take a run's
+    # memory for a leak, and restart the worker.
+    new_worker = partial(ProcessPoolExecutor, 1, loky.backend.get_context("loky"), limit_threads, (threads,))
+    workers = [new_worker() for _ in devices]
     processes: dict[int, psutil.Process] = {}
     free: SimpleQueue[int] = SimpleQueue()
     for index in range(len(devices)):
@@ -158,13 +162,14 @@ def _in_processes(jobs: Sequence[Job], devices: Sequence[str], threads: int) -> 
             interruption.stop_if_asked()
             return workers[index].submit(job.attempt, devices[index], threads).result()
         except (BrokenExecutor, psutil.NoSuchProcess):
-            workers[index] = loky.ProcessPoolExecutor(1, env=limits)
+            workers[index] = new_worker()
             return "Its process was killed, perhaps for lack of memory. Repeat the command, with fewer --workers."
         finally:
             free.put(index)
 
     with interruption, ExitStack() as stack:
-        stack.callback(lambda: [worker.shutdown() for worker in workers])
+        for index in range(len(devices)):
+            stack.callback(lambda own: workers[own].shutdown(), index)
         waiters = stack.enter_context(ThreadPoolExecutor(len(devices)))
         numbers = {waiters.submit(send, job): number for number, job in enumerate(jobs)}
         try:
