@@ -29,7 +29,7 @@ from colorfast.reports import record
 from colorfast.reports.text import data_line
 from colorfast.settings import Positive, build, check
 
-RAM_PER_WORKER = 4 * 2**30
+RAM_PER_WORKER = 7 * 2**30  # ER with ResNet-34 at 224 px peaks at 6.5 GB
 Finished = Generator[tuple[int, Path | str], None, None]  # a job's number, and its folder or what went wrong
 
 
