@@ -1,7 +1,7 @@
 """Which runs are seeds of one experiment, and which experiments may be ranked together."""
 
 import json
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -127,17 +127,19 @@ def varying(traits: Sequence[Mapping[str, Any]]) -> list[str]:
 def _name(entries: list[Entry]) -> None:
     """By strategy, and by the settings that were given and differ. Defaults are named only to tell two apart."""
     differing = varying([entry.traits for entry in entries])
-    given = {"model"}.union(*(own.run.result["given"] for entry in entries for own in entry.summaries))
+
+    def given(entry: Entry) -> list[str]:
+        names = {"model"}.union(*(own.run.result["given"] for own in entry.summaries))
+        return [name for name in differing if name in names]
+
+    alike = defaultdict(list)
     for entry in entries:
-        entry.label = _label(entry, [name for name in differing if name in given])
-    clashes = Counter(entry.label for entry in entries)
-    for label in [label for label, count in clashes.items() if count > 1]:
-        alike = [entry for entry in entries if entry.label == label]
-        others = varying(
-            [{name: own.traits.get(name) for name in set().union(*(e.traits for e in alike))} for own in alike]
-        )
-        for entry in alike:
-            entry.label = _label(entry, [name for name in differing if name in given] + sorted(others))
+        alike[_label(entry, given(entry))].append(entry)
+    for group in alike.values():
+        names = sorted(set().union(*(entry.traits for entry in group)))
+        others = varying([{name: entry.traits.get(name) for name in names} for entry in group])
+        for entry in group:
+            entry.label = _label(entry, given(entry) + others)
 
 
 def _label(entry: Entry, names: Sequence[str]) -> str:

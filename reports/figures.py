@@ -17,7 +17,7 @@ from colorfast.reports.tables import ranked_by, title
 
 MOST_LINES = 12
 _MOST_SWEPT = 4
-_DASHES = ["-", "--", "-.", (0, (5, 1, 1, 1, 1, 1)), (0, (8, 4))]
+_VARIANTS = [("-", "full"), ("--", "none"), ("-.", "left"), ((0, (5, 1, 1, 1, 1, 1)), "top"), ((0, (8, 4)), "right")]
 
 
 def shown_entries(comparison: Comparison) -> list[Entry]:
@@ -35,7 +35,9 @@ def curves(comparison: Comparison, looks: Looks) -> Iterator[Plot]:
         handles = {}
         for entry, style in zip(entries, _styles(entries, looks), strict=True):
             if entry.is_bound:
-                handles[entry.label] = _bound(axes, entry, name, looks)
+                handles[entry.label] = _bound(
+                    axes, entry, name, looks, sum(own.is_bound for own in entries[: entries.index(entry)])
+                )
                 continue
             x = align(entry, [summary.progress for summary in entry.summaries]).mean(axis=0)
             y = align(entry, [summary.curves[name] for summary in entry.summaries])
@@ -138,13 +140,13 @@ def before_and_after(comparison: Comparison, looks: Looks) -> Iterator[Plot]:
 def _dots(name: str, parts: list[str], entries: list[Entry], looks: Looks, has_after: bool) -> Axes:
     axes, handles = new_axes("", f"{title(name)}: accuracy, %", [entry.label for entry in entries]), {}
     offsets = np.linspace(-0.4, 0.4, len(entries) + 2)[1:-1]
-    for entry, offset in zip(entries, offsets, strict=True):
-        x, style = np.arange(len(parts)) + offset, looks.of(entry.strategy, 5)
+    for entry, offset, style in zip(entries, offsets, _styles(entries, looks), strict=True):
+        x, style["linestyle"] = np.arange(len(parts)) + offset, ""
         before = [100 * entry.mean(f"{name}_before{part}") for part in parts]
         after = [100 * entry.mean(f"{name}_after{part}") for part in parts] if has_after else before
         axes.vlines(x, before, after, color=style["color"], linewidth=1.2)
         axes.plot(x, before, "_", color=style["color"], markersize=5)
-        [handles[entry.label]] = axes.plot(x, after, linestyle="", **style)
+        [handles[entry.label]] = axes.plot(x, after, **style)
     axes.set_xticks(range(len(parts)), [part[1:].replace("_", "\n") or "all\nquestions" for part in parts])
     axes.set_xlim(-0.5, len(parts) - 0.5)
     axes.grid(False, axis="x")
@@ -187,14 +189,16 @@ def confusions(entry: Entry, number: int) -> Iterator[Plot]:
 
 
 def _styles(entries: Sequence[Entry], looks: Looks) -> Iterator[dict[str, Any]]:
-    """A strategy keeps its colour, so its variants differ by dashes."""
+    """A strategy keeps its colour, so its variants differ by dashes and by how their markers are filled."""
     for index, entry in enumerate(entries):
         earlier = sum(other.strategy == entry.strategy for other in entries[:index])
-        yield looks.of(entry.strategy) | {"linestyle": _DASHES[earlier % len(_DASHES)], "linewidth": 1.4}
+        dashes, fill = _VARIANTS[earlier % len(_VARIANTS)]
+        yield looks.of(entry.strategy, 5) | {"linestyle": dashes, "fillstyle": fill, "linewidth": 1.4}
 
 
-def _bound(axes: Axes, entry: Entry, metric: str, looks: Looks) -> Any:
-    return axes.axhline(100 * entry.mean(metric), color=looks.colours[entry.strategy], linestyle=":", linewidth=1.5)
+def _bound(axes: Axes, entry: Entry, metric: str, looks: Looks, earlier: int = 0) -> Any:
+    dots = (0, (1, 1.5 + 2 * earlier))
+    return axes.axhline(100 * entry.mean(metric), color=looks.colours[entry.strategy], linestyle=dots, linewidth=1.5)
 
 
 def _without(entry: Entry, name: str) -> str:

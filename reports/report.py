@@ -166,6 +166,6 @@ def _data_uri(content: bytes | str, kind: str) -> str:
 def _veil(attention: list[list[float]]) -> bytes:
     """A PNG that darkens a picture except where the attention is."""
     weights = np.array(attention)
-    darkness = (215 * (1 - weights / max(weights.max(), 1e-9))).astype(np.uint8)
+    darkness = (180 * (1 - weights / max(weights.max(), 1e-9))).astype(np.uint8)
     Image.fromarray(np.dstack([np.zeros_like(darkness), darkness])).save(png := BytesIO(), "PNG")
     return png.getvalue()
