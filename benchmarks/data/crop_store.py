@@ -25,7 +25,7 @@ from colorfast.errors import UserError
 from colorfast.progress import progress_bar
 from colorfast.storage import atomic_file, build_once, check_room_in_store, damaged_store, home, write_in_chunks
 
-VERSION = 1  # raise it when the reader or the layout changes, so that old stores are not reused
+VERSION = 2  # raise it when the reader or the layout changes, so that old stores are not reused
 STANDARD_SIDE = 224
 _IMAGES_IN_FLIGHT = 256
 _TEXT_COLUMNS = ["image", "object_id", "part", "name"]

@@ -123,4 +123,4 @@ def _coloured_boxes(graph: _Graph, dropped: Counter[str]) -> Iterator[Box]:
 
 @lru_cache(maxsize=8192)  # millions of calls, on a few thousand words
 def _tidy(text: str) -> str:
-    return " ".join(normalize("NFKC", text).lower().split())
+    return " ".join(normalize("NFKC", text).lower().split()).rstrip(".,; ")

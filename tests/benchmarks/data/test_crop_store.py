@@ -75,7 +75,7 @@ def test_other_jpeg_modes_become_rgb(folder, mode):
     [
         lambda text: text.encode("utf-8-sig"),
         lambda text: json.dumps(json.loads(text), indent=2, sort_keys=True, ensure_ascii=False).encode(),
-        lambda text: text.replace('"gray"', '" Grey"').replace('"car"', '"Car "').encode(),
+        lambda text: text.replace('"gray"', '" Grey."').replace('"car"', '"Car "').encode(),
         lambda text: text.replace('"x": 2,', '"x": 2.0,').encode(),
         lambda text: text.replace(r"\u00e9", r"e\u0301").encode(),
     ],
