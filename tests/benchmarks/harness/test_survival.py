@@ -42,6 +42,15 @@ def whole(world, tmp_path_factory):
     return tiny_run(world, tmp_path_factory.mktemp("whole"), "agem")
 
 
+@pytest.fixture
+def ctrl_c():
+    """A shell starts its background jobs with SIGINT ignored, which a run respects."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+@pytest.mark.usefixtures("ctrl_c")
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 @pytest.mark.parametrize(
     "place", [(Trainer, "backward", 7), *((evaluation, "predict", call) for call in (1, 2, 3, 4, 5))]
