@@ -77,8 +77,8 @@ class Composition:
         """All the parts' settings. Two that only share a name become `part.name`."""
         found: dict[str, Declared] = {}
         for part in self.parts:
-            for name, key in self._keys[part.name].items():
-                found.setdefault(key, _settings(part.kind)[name])
+            for name, own in _settings(part.kind).items():
+                found.setdefault(self._keys[part.name][name], own)
         return found
 
     @property
@@ -140,8 +140,8 @@ class Composition:
 
 def privileges(plugins: Sequence[Any]) -> list[str]:
     """What the plugins declare, and `boundaries` if one has a hook that is told of them."""
-    found = ["boundaries" for plugin in plugins if _uses_boundaries(plugin)]
-    return list(dict.fromkeys([*found, *(name for plugin in plugins for name in getattr(plugin, "privileges", ()))]))
+    found = ["boundaries"] * any(map(_uses_boundaries, plugins))
+    return [*found, *(name for plugin in plugins for name in getattr(plugin, "privileges", ()))]
 
 
 def _lineage(module: str) -> Iterator[str]:

@@ -25,7 +25,7 @@ def choose_exhibits(evaluator: Evaluator, model: nn.Module, device: torch.device
         is_right = predicted[rows] == examples.labels[rows]
         picked = [*rows[is_right][:1], *rows[~is_right][:1]] if scenario.first_phase else rows[~is_right][:6]
         chosen += [(name, row) for row in picked]
-    mac = next((part for part in model.modules() if isinstance(part, MacNetwork)), None)
+    mac = next((inference_copy(part) for part in model.modules() if isinstance(part, MacNetwork)), None)
 
     exhibits, rows = [], np.array([row for _, row in chosen], int)
     for (name, row), example, picture in zip(chosen, examples.ids(rows), examples.pictures(rows), strict=True):
@@ -43,7 +43,7 @@ def choose_exhibits(evaluator: Evaluator, model: nn.Module, device: torch.device
             x = examples.inputs(np.array([row]), device)
             x = x.inputs if isinstance(x, Conditioned) else x
             exhibit.words = [examples.vocabulary[word] for word in x.words[0].tolist()]
-            weights = attend(inference_copy(mac), x)
+            weights = attend(mac, x)
             exhibit.on_words, exhibit.on_image = (own.astype(float).round(4).tolist() for own in weights)
         exhibits.append(exhibit)
     return exhibits

@@ -51,7 +51,6 @@ class Outcome:
     plan: Plan
     run: record.Run | None = None
     error: str | None = None
-    skipped: bool = False  # it was finished already
 
 
 def execute(plans: Sequence[Plan], resources: Resources) -> list[Outcome]:
@@ -67,7 +66,7 @@ def execute(plans: Sequence[Plan], resources: Resources) -> list[Outcome]:
     if not resources.ray:  # there, this process may be on a small login node
         for line in _prepare_and_skip(outcomes, out, devices[0], resources.progress):
             say(line)
-    pending = [outcome for outcome in outcomes if not outcome.skipped]
+    pending = [outcome for outcome in outcomes if not (outcome.run or outcome.error)]
     say(f"{len(outcomes):,} runs, of which {len(outcomes) - len(pending):,} are known to be finished.")
 
     if resources.ray:
@@ -126,7 +125,6 @@ def _prepare_and_skip(outcomes: Sequence[Outcome], out: Path, device: str, progr
                 named.add(line)
                 yield line
         if record.is_finished(folder := out / plan.folder_name(fingerprints[recipe])):
-            outcome.skipped = True
             try:
                 outcome.run = record.load_run(folder)
             except UserError as error:
