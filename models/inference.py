@@ -55,7 +55,7 @@ def inference_copy(model: nn.Module) -> nn.Module:
             setattr(owner, norm_name, nn.Identity())
     for module in copy.modules():
         if isinstance(module, WinogradConv2d):
-            module.weights_are_final = True
+            module.final_filters = {}
     return copy
 
 

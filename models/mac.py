@@ -6,12 +6,13 @@ from typing import Annotated, NamedTuple
 import torch
 from msgspec import Meta
 from torch import Tensor, nn
-from torch.nn.functional import dropout, embedding
+from torch.nn.functional import dropout
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from colorfast.models import mac_cells as cells
 from colorfast.models.questions import PADDING, Questions
 from colorfast.models.winograd import use_winograd
+from colorfast.models.word_lstm import read_words
 from colorfast.seeding import torch_seed
 from colorfast.settings import Share, Width, setting
 
@@ -73,9 +74,9 @@ class InputUnit(nn.Module):
 
         # Packed, so that padding never enters the LSTM and costs nothing.
         packed = pack_padded_sequence(x.words, x.lengths, batch_first=True, enforce_sorted=False)
-        states, (final, _) = self.lstm(packed._replace(data=embedding(packed.data, self.word_vectors)))
+        states, final = read_words(self.lstm, self.word_vectors, packed)
         words, _ = pad_packed_sequence(
-            states._replace(data=self.words(states.data)), batch_first=True, total_length=x.words.shape[1]
+            packed._replace(data=self.words(states)), batch_first=True, total_length=x.words.shape[1]
         )
         return final.transpose(0, 1).flatten(1), cells.Words(words.contiguous(), x.words == PADDING), knowledge
 

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 _MOST_PIXELS = 16
-_FEWEST_CHANNELS = 128
+_FEWEST_CHANNELS = 64
 
 
 class SmallMapConv2d(nn.Conv2d):

@@ -1,6 +1,6 @@
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from torch import nn
 from torch.nn.functional import conv2d
@@ -9,27 +9,54 @@ from colorfast.models import ClassifierSettings, build_classifier, inference_cop
 from support import relative_error, with_trained_norms
 
 
-@given(
-    st.integers(1, 3), st.integers(1, 20), st.integers(1, 20), st.integers(1, 9), st.sampled_from([7, 14, 21, 28]),
-    st.sampled_from([torch.contiguous_format, torch.channels_last]),
-    st.sampled_from([(torch.float64, 1e-10), (torch.float32, 1e-4)]),
-)  # fmt: skip
-def test_outputs_and_gradients_equal_the_direct_form(images, inputs, outputs, height, width, layout, precision):
-    dtype, tolerance = precision
+def direct(x, weight, bias):
+    return conv2d(x.double(), weight.double(), bias.double(), padding=1)
+
+
+def drawn(images, inputs, outputs, height, width):
     torch.manual_seed(0)
     shapes = [(images, inputs, height, width), (outputs, inputs, 3, 3), (outputs,)]
-    exact = [torch.randn(shape, dtype=torch.float64, requires_grad=True) for shape in shapes]
-    x, weight = (tensor.to(dtype, memory_format=layout) for tensor in exact[:2])
+    return [torch.randn(shape, requires_grad=True) for shape in shapes]
 
-    expected = conv2d(*exact, padding=1)
-    result = winograd.convolve(x, winograd.transform_filters(weight), exact[2].to(dtype))
-    assert relative_error(result, expected) < tolerance
+
+@given(
+    st.integers(1, 3), st.integers(1, 20), st.integers(2, 20), st.integers(1, 15), st.integers(2, 15),
+    st.sampled_from([torch.contiguous_format, torch.channels_last]),
+)  # fmt: skip
+@example(7, 3, 2, 56, 56, torch.channels_last)  # in three parts, the last of them short
+def test_outputs_and_gradients_equal_the_direct_form(images, inputs, outputs, height, width, layout):
+    leaves = drawn(images, inputs, outputs, height, width)
+    x, weight = (tensor.contiguous(memory_format=layout) for tensor in leaves[:2])
+
+    result, expected = winograd.convolve(x, weight, leaves[2]), direct(*leaves)
+    assert relative_error(result, expected) < 2e-5
     direction = torch.randn_like(expected)
-    gradients = (torch.autograd.grad((y * direction).sum(), exact) for y in (result, expected))
-    assert max(map(relative_error, *gradients)) < tolerance
+    gradients = (torch.autograd.grad((y * direction).sum(), leaves) for y in (result, expected))
+    assert max(map(relative_error, *gradients)) < 2e-5
 
 
-@pytest.mark.parametrize(("images", "size", "short_cuts"), [(24, 224, 3 * 3), (3, 32, 0), (1, 32, 0)])
+def second_order(convolve, leaves):
+    first = torch.autograd.grad(convolve(*leaves).square().sum(), leaves, create_graph=True)
+    return torch.autograd.grad(sum(own.square().sum() for own in first), leaves)
+
+
+def per_example(convolve, leaves):
+    gradient = torch.func.grad(lambda x, *others: convolve(x[None], *others).square().sum(), (0, 1, 2))
+    return torch.vmap(gradient, (0, None, None))(*leaves)
+
+
+def forward_mode(convolve, leaves):
+    return torch.func.jvp(convolve, tuple(leaves), tuple(own.cos() for own in leaves))
+
+
+@pytest.mark.filterwarnings("ignore")  # torch's, about its own slow paths
+@pytest.mark.parametrize("derivative", [second_order, per_example, forward_mode])
+def test_strategies_can_take_other_derivatives(derivative):
+    leaves = drawn(4, 3, 5, 56, 56)
+    assert max(map(relative_error, derivative(winograd.convolve, leaves), derivative(direct, leaves))) < 1e-4
+
+
+@pytest.mark.parametrize(("images", "size", "short_cuts"), [(6, 224, 4 + 3 * 3), (4, 32, 4), (1, 32, 0)])
 def test_a_float32_resnet_matches_float64_with_direct_convolutions(monkeypatch, images, size, short_cuts):
     def build(**settings):
         settings = ClassifierSettings(weights="random", **settings)
@@ -49,7 +76,7 @@ def test_a_float32_resnet_matches_float64_with_direct_convolutions(monkeypatch, 
 
 
 def test_evaluation_never_leaves_stale_filters():
-    model, x = nn.Sequential(nn.Conv2d(128, 128, 3, padding=1)), torch.rand(4, 128, 2, 28)
+    model, x = nn.Sequential(nn.Conv2d(128, 128, 3, padding=1)), torch.rand(4, 128, 4, 28)
     winograd.use_winograd(model)
     with torch.no_grad():
         for _ in range(2):
