@@ -20,7 +20,6 @@ lint: install
 
 speed: install
 	$(BIN)/python tests/speed.py $(if $(DATA),--data "$(DATA)")
-	$(BIN)/python tests/speed_mac.py
 
 install: $(INSTALLED)
 

@@ -5,6 +5,7 @@ import os
 import shutil
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
 from hashlib import file_digest
 from itertools import chain, count
 from pathlib import Path
@@ -117,6 +118,17 @@ def unused_path(path: Path, content: bytes) -> Path:
 def digest_of(path: Path) -> str:
     with path.open("rb") as file:
         return file_digest(file, "sha256").hexdigest()
+
+
+def remembered_digest(path: Path) -> str:
+    """A sweep asks for each of its runs, so the file is read again only once it has changed."""
+    status = path.stat()
+    return _digest_at(path, status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+
+
+@lru_cache(16)
+def _digest_at(path: Path, *stamp: int) -> str:
+    return digest_of(path)
 
 
 def damaged_store(folder: Path, error: Exception) -> UserError:

@@ -6,7 +6,7 @@ from typing import Any
 import timm
 
 from colorfast.errors import UserError, unknown_name
-from colorfast.storage import digest_of
+from colorfast.storage import remembered_digest
 
 # torchvision's first ImageNet weights, which these bare names mean in the literature but not in timm.
 _WEIGHT_TAGS = {f"resnet{depth}": f"resnet{depth}.tv_in1k" for depth in (18, 34, 50, 101, 152)}
@@ -22,7 +22,7 @@ def check_timm_name(name: str, kind: str = "model") -> None:
 def weights_digest(weights: str) -> str | None:
     """The SHA-256 of the file that the setting `weights` names, if it names one."""
     path = _weights_file(weights)
-    return digest_of(path) if path else None
+    return remembered_digest(path) if path else None
 
 
 def load_backbone(name: str, weights: str) -> Any:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm as BatchNorm
 
+from colorfast.devices import call_in_precision
 from colorfast.models.backbone import load_backbone
 from colorfast.models.winograd import use_winograd
 from colorfast.seeding import torch_seed
@@ -23,6 +24,8 @@ class ClassifierSettings:
         "frozen", "Keep BatchNorm's statistics or follow the stream's; `update` with random weights."
     )
     winograd: bool = setting(True, "On a CPU, compute wide 3x3 convolutions with fewer multiplications.")
+    bfloat16: bool = setting(False, "Compute the network in bfloat16, with float32 weights. It changes the numbers.")
+    torch_compile: bool = setting(False, "Train through torch.compile. It changes the rounding.")
 
 
 class Classifier(nn.Module):
@@ -31,10 +34,11 @@ class Classifier(nn.Module):
     mean: Tensor
     std: Tensor
 
-    def __init__(self, network: Any, *, frozen_statistics: bool) -> None:
+    def __init__(self, network: Any, *, frozen_statistics: bool, bfloat16: bool = False) -> None:
         super().__init__()
         self.network = network.to(memory_format=torch.channels_last)
         self.frozen_statistics = frozen_statistics
+        self.in_bfloat16 = bfloat16
         self._norms = [module for module in network.modules() if isinstance(module, BatchNorm)]
         config = timm.data.resolve_model_data_config(network)
         for name in ("mean", "std"):
@@ -49,11 +53,11 @@ class Classifier(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         images = ((images - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
         if len(images) > 1 or self.frozen_statistics or not self.training:
-            return self.network(images)
+            return call_in_precision(self.network, images, self.in_bfloat16)
         # An object's last batch can be one image, which has no batch statistics to speak of.
         self._use_batch_statistics(False)
         try:
-            return self.network(images)
+            return call_in_precision(self.network, images, self.in_bfloat16)
         finally:
             self._use_batch_statistics(True)
 
@@ -72,6 +76,8 @@ def build_classifier(
         network = load_backbone(name, settings.weights)
         torch.default_generator.manual_seed(torch_seed(seed, "last layer"))
         network.reset_classifier(classes)
-    if settings.winograd:
+    if settings.torch_compile:
+        network.compile(dynamic=True)  # batches differ in size. Copies, such as those that are tested, stay uncompiled
+    elif settings.winograd and not settings.bfloat16:
         use_winograd(network)
-    return Classifier(network, frozen_statistics=settings.batch_norm == "frozen")
+    return Classifier(network, frozen_statistics=settings.batch_norm == "frozen", bfloat16=settings.bfloat16)

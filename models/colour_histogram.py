@@ -19,7 +19,7 @@ def colour_histogram(images: Tensor) -> Tensor:
     distance = (_BINS - 1) * axes[..., None] - torch.arange(_BINS, device=images.device)
     first, second, third = (-2 * distance.square()).softmax(dim=-1)  # a Gaussian, half a bin wide
 
-    offsets = (torch.arange(_SIDE).to(images) + 0.5) / _SIDE - 0.5
+    offsets = (torch.arange(_SIDE, dtype=images.dtype, device=images.device) + 0.5) / _SIDE - 0.5
     along = (-0.5 * (offsets / _FOCUS).square()).softmax(dim=0)
     weights = along.outer(along).view(-1, 1)
     counts = ((first[..., None] * second[..., None, :]).flatten(2).mT @ (third * weights)).flatten(1)

@@ -64,7 +64,7 @@ class Embeddings(nn.Module):
     def forward(self, conditions: Tensor) -> Tensor:
         own = nn.functional.embedding(conditions, self.vectors)
         if self.training:
-            self.trained[conditions] = True
+            self.trained.index_fill_(0, conditions, True)
             return own
         mean = self.trained.to(own.dtype) @ self.vectors / self.trained.sum().clamp(min=1)
         return own.where((self.trained | self.has_word)[conditions, None], mean)

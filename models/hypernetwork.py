@@ -32,8 +32,15 @@ class Hypernetwork(nn.Module):
 
     def forward(self, x: Conditioned) -> Tensor:
         features = self.trunk(x.inputs)
-        conditions, which = x.conditions.unique(return_inverse=True)
-        logits = features.new_empty(len(x), self.shapes[-1][0])
+        # Grouping would wait for a GPU, which instead generates weights for every example.
+        return (self.by_condition if features.is_cpu else self.by_example)(features, x.conditions)
+
+    def by_example(self, features: Tensor, conditions: Tensor) -> Tensor:
+        return torch.vmap(self._classify)(features, self.generator(self.embeddings(conditions)))
+
+    def by_condition(self, features: Tensor, conditions: Tensor) -> Tensor:
+        conditions, which = conditions.unique(return_inverse=True)
+        logits = features.new_empty(len(features), self.shapes[-1][0])
         for index, weights in enumerate(self.generator(self.embeddings(conditions))):
             logits[which == index] = self._classify(features[which == index], weights)
         return logits

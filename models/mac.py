@@ -7,8 +7,9 @@ import torch
 from msgspec import Meta
 from torch import Tensor, nn
 from torch.nn.functional import dropout
-from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
+from torch.nn.utils.rnn import pack_padded_sequence
 
+from colorfast.devices import call_in_precision, to_device
 from colorfast.models import mac_cells as cells
 from colorfast.models.questions import PADDING, Questions
 from colorfast.models.winograd import use_winograd
@@ -30,6 +31,7 @@ class SmacSettings:
     train_words: bool = setting(False, "Learn the word vectors, from N(0, 1), instead of fixing them at U(0, 1).")
     position_embedding: bool = setting(False, "Add a learned vector to each position of the knowledge base.")
     winograd: bool = setting(True, "On a CPU, compute large 3x3 convolutions with fewer multiplications.")
+    bfloat16: bool = setting(False, "Compute the stem in bfloat16, with float32 weights. It changes the numbers.")
 
     def units(self) -> tuple[nn.Module, nn.Module, nn.Module]:
         return cells.SmacControl(self.dim), cells.SmacRead(self.dim), cells.SmacWrite(self.dim)
@@ -57,6 +59,7 @@ class InputUnit(nn.Module):
     def __init__(self, settings: SmacSettings, vocabulary_size: int, feature_shape: tuple[int, int, int]) -> None:
         super().__init__()
         d, (channels, height, width) = settings.dim, feature_shape
+        self.in_bfloat16 = settings.bfloat16
         self.stem = nn.Sequential(_convolution(channels, d), nn.ELU(), _convolution(d, d), nn.ELU())
         self.positions = nn.Parameter(0.3 * torch.randn(height * width, d)) if settings.position_embedding else None
         self.knowledge = cells.linear(d, d)
@@ -67,18 +70,22 @@ class InputUnit(nn.Module):
 
     def forward(self, x: Questions) -> tuple[Tensor, cells.Words, cells.Knowledge]:
         """The question q [N, 2d], its words in context, and the knowledge base."""
-        raw = self.stem(x.features).permute(0, 2, 3, 1).flatten(1, 2)  # once for each image
+        maps = call_in_precision(self.stem, x.features, self.in_bfloat16)  # once for each image
+        raw = maps.permute(0, 2, 3, 1).flatten(1, 2)
         if self.positions is not None:
             raw = raw + self.positions
         knowledge = cells.Knowledge(raw, self.knowledge(raw), x.image_of)
 
-        # Packed, so that padding never enters the LSTM and costs nothing.
-        packed = pack_padded_sequence(x.words, x.lengths, batch_first=True, enforce_sorted=False)
-        states, final = read_words(self.lstm, self.word_vectors, packed)
-        words, _ = pad_packed_sequence(
-            packed._replace(data=self.words(states)), batch_first=True, total_length=x.words.shape[1]
-        )
-        return final.transpose(0, 1).flatten(1), cells.Words(words.contiguous(), x.words == PADDING), knowledge
+        # Packed, so that padding never enters the LSTM and costs nothing. The host works out where each word goes.
+        everywhere = torch.arange(x.words.numel()).view(x.words.shape)
+        packing = pack_padded_sequence(everywhere, x.lengths, batch_first=True, enforce_sorted=False)
+        assert packing.unsorted_indices is not None
+        places, ranks = (to_device(own, raw.device) for own in (packing.data, packing.unsorted_indices))
+        states, final = read_words(self.lstm, self.word_vectors, x.words.flatten()[places], packing.batch_sizes)
+        states = self.words(states)
+        words = states.new_zeros(x.words.numel(), states.shape[1]).index_copy(0, places, states)
+        question = final.transpose(0, 1).flatten(1).index_select(0, ranks)
+        return question, cells.Words(words.unflatten(0, x.words.shape), x.words == PADDING), knowledge
 
 
 class MacNetwork(nn.Module):
@@ -128,7 +135,7 @@ def build_mac(
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(torch_seed(seed, "mac"))
         model = MacNetwork(settings, classes=classes, vocabulary_size=vocabulary_size, feature_shape=feature_shape)
-    if settings.winograd:
+    if settings.winograd and not settings.bfloat16:
         use_winograd(model)
     return model
 

@@ -10,6 +10,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from colorfast.devices import to_device
+
 
 class Words(NamedTuple):
     states: Tensor  # cw: [N, words, d]
@@ -33,7 +35,7 @@ class Knowledge:
         counts, order = image_of.bincount(), image_of.argsort(stable=True)
         seat = order.argsort() - (counts.cumsum(0) - counts)[image_of]  # earlier questions about the same image
         self._seats = int(counts.max())
-        self._place = (image_of * self._seats + seat).to(raw.device)
+        self._place = to_device(image_of * self._seats + seat, raw.device)
 
     def times(self, rows: Tensor, matrices: Tensor) -> Tensor:
         """Each question's row [N, a] times its image's matrix [I, a, b]."""

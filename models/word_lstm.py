@@ -9,24 +9,27 @@ from torch.nn.functional import embedding
 from torch.nn.utils.rnn import PackedSequence
 
 
-def read_words(lstm: nn.LSTM, vectors: Tensor, words: PackedSequence) -> tuple[Tensor, Tensor]:
-    """What `lstm` makes of the words' vectors: the packed states [words, 2d], and the final ones [2, N, d]."""
-    if not vectors.is_cpu:  # cuDNN has one kernel for it all
-        states, (final, _) = lstm(words._replace(data=embedding(words.data, vectors)))
+def read_words(lstm: nn.LSTM, vectors: Tensor, words: Tensor, sizes: Tensor) -> tuple[Tensor, Tensor]:
+    """What `lstm` makes of the words' vectors: the states [words, 2d], and each question's final ones [2, N, d].
+
+    The questions are packed, longest first: `sizes` says how many have a first word, a second, and so on.
+    """
+    # cuDNN has one kernel for it all, and what follows is not written for mixed precision.
+    if not vectors.is_cpu or torch.is_autocast_enabled("cpu"):
+        states, (final, _) = lstm(PackedSequence(embedding(words, vectors), sizes))
         return states.data, final
 
     def both(name: str) -> Tensor:
         return torch.stack([getattr(lstm, f"{name}_l0"), getattr(lstm, f"{name}_l0_reverse")])
 
     # Each question is also read backwards from its own last word, so both directions have the same questions left.
-    sizes = words.batch_sizes
     time, question = (torch.arange(int(sizes[0])) < sizes[:, None]).nonzero().T
     lengths, starts = question.bincount(), sizes.cumsum(0) - sizes
     mirror = starts[lengths[question] - 1 - time] + question
 
     # A word's part of the gates is the same wherever it stands: [2, vocabulary, 4d].
     table = torch.baddbmm((both("bias_ih") + both("bias_hh"))[:, None], vectors.expand(2, -1, -1), both("weight_ih").mT)
-    entries = torch.stack([words.data, words.data[mirror] + len(vectors)])
+    entries = torch.stack([words, words[mirror] + len(vectors)])
     from_words = embedding(entries, table.flatten(0, 1)).split(sizes.tolist(), dim=1)
 
     recurrent, owed, states = both("weight_hh"), SimpleNamespace(factors={}), []
@@ -40,7 +43,7 @@ def read_words(lstm: nn.LSTM, vectors: Tensor, words: PackedSequence) -> tuple[T
         h = o.sigmoid() * c.tanh()
         states.append(h)
     read = torch.cat(states, dim=1)
-    last = (starts[lengths - 1] + torch.arange(len(lengths)))[words.unsorted_indices]
+    last = starts[lengths - 1] + torch.arange(len(lengths))
     return torch.cat([read[0], read[1].index_select(0, mirror)], dim=1), read.index_select(1, last)
 
 

@@ -13,6 +13,7 @@ import pandas as pd
 from colorfast.reports import statistics
 from colorfast.reports.collection import Problem, Summary
 from colorfast.reports.metrics import headline
+from colorfast.reports.record import IMPLIED_SETTINGS
 
 HEADLINE = "headline"
 _VERSIONS = {"strategy_sha256": "code", "weights_sha256": "weights", "glove_sha256": "GloVe", "model_version": "model"}
@@ -42,7 +43,7 @@ class Entry:
     def traits(self) -> dict[str, Any]:
         """All that sets it apart from another entry of its strategy."""
         versions = {f"{title} version": self.result.get(key) for key, title in _VERSIONS.items()}
-        return {"model": self.result["model"], **self.result["settings"], **versions}
+        return {"model": self.result["model"], **IMPLIED_SETTINGS, **self.result["settings"], **versions}
 
     def values(self, name: str) -> np.ndarray:
         """A metric or a cost, by seed; NaN where it is undefined."""

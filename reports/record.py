@@ -1,6 +1,7 @@
 """A run's folder. docs/run-folder.md describes the format, which later releases must go on reading."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from os import PathLike
@@ -24,6 +25,8 @@ EXHIBITS = "examples.json"
 REPORT = "report.html"
 CHECKPOINT = "checkpoint.pt"
 LOCK = "lock"
+# Some stored runs lack these settings, and were made with these values. So at these values they tell no runs apart.
+IMPLIED_SETTINGS = {"bfloat16": False, "torch_compile": False}
 
 _TEXT_COLUMNS = ["predictor", "occasion", "test_set", "example", "group", "pairs", "label", "predicted"]
 # A spreadsheet would run a name that starts like a formula, so such names are stored behind an apostrophe.
@@ -74,6 +77,10 @@ class Run:
     @cached_property
     def first_phase_curve(self) -> pd.Series:
         return first_phase_curve(self.counts)
+
+
+def without_implied(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in settings.items() if (name, value) not in IMPLIED_SETTINGS.items()}
 
 
 def is_finished(folder: Path) -> bool:

@@ -6,6 +6,7 @@ import torch
 from torch import nn
 from torch.nn.functional import kl_div
 
+from colorfast.devices import to_device
 from colorfast.settings import Rate, Strength, setting
 from colorfast.strategies.base import Strategy
 from colorfast.strategies.trainer import Trainer
@@ -32,8 +33,9 @@ class LwF(Strategy):
         if self.teacher is not None:
             with torch.no_grad():
                 taught = self.teacher(trainer.mb_x)
+            labels = to_device(np.array(self.labels), trainer.device)
             own, target = (
-                (logits[:, self.labels] / self.temperature).log_softmax(dim=1) for logits in (trainer.mb_output, taught)
+                (logits[:, labels] / self.temperature).log_softmax(dim=1) for logits in (trainer.mb_output, taught)
             )
             trainer.loss += self.lwf_alpha * kl_div(own, target, reduction="batchmean", log_target=True)
 

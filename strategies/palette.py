@@ -35,7 +35,7 @@ class Palette(EMA, ER):
 
     def after_forward(self, trainer: Trainer, **kwargs: Any) -> None:
         if trainer.examples_trained == 0:
-            self.sums = LinearSums(WIDTH, trainer.mb_output.shape[1])
+            self.sums = LinearSums(WIDTH, trainer.mb_output.shape[1], trainer.device)
         if trainer.position.epoch == 0:
             arrived = len(trainer.mb_rows)
             self.sums.add(colour_histogram(trainer.mb_x[:arrived]), trainer.mb_y[:arrived])
@@ -47,6 +47,7 @@ class Palette(EMA, ER):
         mean = self.sums.by_label.sum(dim=0) / total
         gram = self.sums.squares - total * mean.outer(mean)
         penalty = self.ridge * gram.trace() / total + 1e-9
-        weight = torch.linalg.solve(gram + penalty * torch.eye(WIDTH), self.sums.by_label.T - mean.outer(counts))
+        ridged = gram + penalty * torch.eye(WIDTH).to(gram)
+        weight = torch.linalg.solve(ridged, self.sums.by_label.T - mean.outer(counts))
         bias, like = counts / total - mean @ weight, next(model.parameters())
         return Advised(super().tested_model(model), self.advice * weight.to(like), self.advice * bias.to(like))

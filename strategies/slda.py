@@ -42,7 +42,7 @@ class SLDA(Strategy):
         return Probe(model, self.stage)
 
     def before_training(self, trainer: Trainer, **kwargs: Any) -> None:
-        self.sums = LinearSums(trainer.model.last.in_features, trainer.model.last.out_features)
+        self.sums = LinearSums(trainer.model.last.in_features, trainer.model.last.out_features, trainer.device)
 
     def after_forward(self, trainer: Trainer, **kwargs: Any) -> None:
         if trainer.examples_trained == 0:
@@ -59,7 +59,7 @@ class SLDA(Strategy):
         within = (self.sums.squares - means.T @ self.sums.by_label) / counts.sum()
         # The floor is for the first examples, when no label has two and S is zero.
         level = within.diagonal().mean().clamp(min=1e-6 * means.square().mean() + 1e-12)
-        weight = torch.linalg.solve((1 - s) * within + s * level * torch.eye(len(within)), means.T).T
+        weight = torch.linalg.solve((1 - s) * within + s * level * torch.eye(len(within)).to(within), means.T).T
         bias = (counts / counts.sum()).log().clamp(min=-1e30) - (weight * means).sum(dim=1) / 2
         last = model.last
         return with_tensors(model, {last.weight: weight.to(last.weight), last.bias: bias.to(last.bias)})

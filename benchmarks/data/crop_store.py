@@ -53,12 +53,17 @@ class CropStore:
         # A copy, or a loader's worker, maps the file again instead of carrying its gigabytes.
         return CropStore, (self.folder,)
 
-    def read(self, rows: np.ndarray, size: int) -> np.ndarray:
+    def read(self, rows: np.ndarray, size: int, threads: int = 1) -> np.ndarray:
         """Crops as uint8 [len(rows), size, size, 3]."""
-        batch = np.empty((len(rows), size, size, 3), np.uint8)
-        for slot, (offset, width, height) in enumerate(self._layout[rows].tolist()):
+        batch, layouts = np.empty((len(rows), size, size, 3), np.uint8), self._layout[rows].tolist()
+
+        def resize(slot: int) -> None:
+            offset, width, height = layouts[slot]
             crop = self._pixels[offset : offset + width * height * 3].reshape(height, width, 3)
             batch[slot] = np.asarray(Image.fromarray(crop).resize((size, size), Image.Resampling.BILINEAR))
+
+        with ThreadPoolExecutor(threads) as pool:
+            list((pool.map if threads > 1 else map)(resize, range(len(rows))))
         return batch
 
 

@@ -56,7 +56,8 @@ def attention(
     if scenario.data["fingerprint"] != result["data"]["fingerprint"]:
         raise UserError(f"The data at {scenario.data['origin']} is not the data of {run.folder}. Name that instead.")
 
-    settings, labels = build(QUESTION_MODELS[result["model"]], result["settings"]), scenario.examples.label_names
+    settings = build(QUESTION_MODELS[result["model"]], record.IMPLIED_SETTINGS | result["settings"])
+    labels = scenario.examples.label_names
     model = build_mac(settings, classes=len(labels), **scenario.input_sizes)
     try:
         # A strategy may have frozen the network under other output layers, on which attention does not depend.

@@ -16,6 +16,7 @@ from colorfast.benchmarks.scenarios.scenario import Scenario
 from colorfast.errors import UserError
 from colorfast.models import Classifier, ClassifierSettings, build_classifier, build_mac
 from colorfast.models.backbone import weights_digest
+from colorfast.reports.record import without_implied
 from colorfast.settings import build, resolve
 from colorfast.strategies import TrainerSettings
 
@@ -38,7 +39,7 @@ def build_model(
     # One extractor serves every seed, and is trained as `offline` would be by default.
     usual = resolve([TrainerSettings], {}, SCENARIOS[plan.scenario].defaults_on(plan.data))
     training = replace(build(TrainerSettings, usual), epochs=head.feature_epochs)
-    identity = asdict(build(ClassifierSettings, plan.settings)) | {
+    identity = without_implied(asdict(build(ClassifierSettings, plan.settings))) | {
         "model": plan.model,
         "weights": weights_digest(plan.settings["weights"]) or plan.settings["weights"],
         "image_size": plan.settings["image_size"],

@@ -18,8 +18,9 @@ from colorfast.benchmarks.harness.strategy_finder import strategy_names
 from colorfast.errors import UserError, blaming_strategy, unknown_name
 from colorfast.models import ClassifierSettings, MacSettings, SmacSettings, mac
 from colorfast.models.backbone import check_timm_name, weights_digest
+from colorfast.reports.record import without_implied
 from colorfast.settings import Declared, NonNegative, build, check, declared, resolve
-from colorfast.storage import digest_of
+from colorfast.storage import remembered_digest
 from colorfast.strategies import TrainerSettings
 
 QUESTION_MODELS: dict[str, type[SmacSettings]] = {"smac": SmacSettings, "mac": MacSettings}
@@ -82,11 +83,11 @@ class Plan:
             "weights_sha256": weights_digest(self.settings["weights"]),
             "seed": self.seed,
             "settings": self.settings,
-        } | ({"glove_sha256": digest_of(glove_path(glove))} if glove else {})
+        } | ({"glove_sha256": remembered_digest(glove_path(glove))} if glove else {})
 
     def folder_name(self, fingerprint: str) -> str:
         parts = [self.scenario, self.strategy.name[:60], self.model, self.data.name]
-        return self._name(parts, [self.identity(), fingerprint])
+        return self._name(parts, self.identity(), fingerprint)
 
     def first_phase_name(self, fingerprint: str) -> str:
         """The same for all runs that differ only in what follows the first phase."""
@@ -94,7 +95,7 @@ class Plan:
         names = {item.name for owner in owners for item in fields(owner)} - {"evaluate_on", "stream_share"}
         settings = {name: self.settings[name] for name in names if not name.startswith("finetune_")}
         identity = self.identity() | {"scenario": None, "strategy": None, "strategy_sha256": None, "settings": settings}
-        return self._name([self.data.sets[0], self.model], [identity, fingerprint])
+        return self._name([self.data.sets[0], self.model], identity, fingerprint)
 
     def stream_settings(self) -> TrainerSettings:
         """How the strategy's phase is trained."""
@@ -102,7 +103,8 @@ class Plan:
         changed = {name: self.settings[other] for name, other in others if self.settings.get(other) is not None}
         return build(TrainerSettings, self.settings | changed)
 
-    def _name(self, parts: list[str], content: object) -> str:
+    def _name(self, parts: list[str], identity: dict[str, Any], fingerprint: str) -> str:
+        content = [identity | {"settings": without_implied(identity["settings"])}, fingerprint]
         digest = sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
         return "_".join(re.sub(r"[^A-Za-z0-9.]+", "-", part) for part in [*parts, f"seed{self.seed}", digest[:10]])
 

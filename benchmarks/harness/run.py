@@ -82,7 +82,7 @@ def run_plan(plan: Plan, device: torch.device, out: Path, *, progress: bool, wai
         return record.load_run(folder)
     with runtime.fast_and_repeatable(), runtime.private_randomness(device), _claim(folder, wait):
         if not record.is_finished(folder):  # by another process, since the check above
-            with blaming_strategy(plan.strategy.users_files):
+            with blaming_strategy(plan.strategy.users_files), runtime.explaining_compiler():
                 _train(plan, scenario, device, folder, say, progress)
     return record.load_run(folder)
 

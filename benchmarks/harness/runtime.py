@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import psutil
 import torch
+from torch._dynamo.exc import BackendCompilerFailed
 
 import colorfast
 from colorfast.errors import UserError
@@ -59,6 +60,17 @@ def private_randomness(device: torch.device) -> Iterator[None]:
     finally:
         random.setstate(for_python)
         np.random.set_state(for_numpy)
+
+
+@contextmanager
+def explaining_compiler() -> Iterator[None]:
+    try:
+        yield
+    except BackendCompilerFailed as error:
+        reason = str(error.inner_exception).strip().partition("\n")[0]
+        raise UserError(
+            f"torch.compile failed ({reason}). Install a C++ compiler (for a GPU, Triton), or leave torch_compile out."
+        ) from None
 
 
 def seed_globals(seed: int, purpose: str) -> None:

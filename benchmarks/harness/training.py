@@ -60,6 +60,7 @@ def train(
         device=device,
         first_phase_rows=scenario.first_phase.rows if scenario.first_phase else None,
     )
+    trainer.plugins.remove(trainer.evaluator)  # Avalanche's has no metrics, yet copies the experience at every hook
     evaluator = Evaluator(scenario, evaluation, interruption := Interruption())
     checkpointer = Checkpointer(checkpoint, evaluator, modules or {})
     if moments:

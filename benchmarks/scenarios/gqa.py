@@ -84,7 +84,8 @@ class GqaStationary(GqaNonstationary):
 
 def _images(store: CropStore, size: int, rows: np.ndarray, device: torch.device) -> Tensor:
     """RGB in [0, 1], [len(rows), 3, size, size], channels last. It reaches the device as uint8."""
-    return to_device(store.read(rows, size), device).permute(0, 3, 1, 2) / 255
+    threads = 1 if device.type == "cpu" else min(torch.get_num_threads(), 4)  # or a GPU would wait for the resizing
+    return to_device(store.read(rows, size, threads), device).permute(0, 3, 1, 2) / 255
 
 
 def _pictures(store: CropStore, rows: np.ndarray) -> list[Image.Image]:

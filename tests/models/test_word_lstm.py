@@ -11,7 +11,7 @@ from colorfast.models.word_lstm import read_words
 def test_states_and_two_orders_of_gradient_equal_those_of_torch(questions):
     torch.manual_seed(0)
     lstm, vectors = nn.LSTM(4, 3, bidirectional=True).double(), torch.randn(6, 4).double().requires_grad_()
-    words = pack_sequence([torch.tensor(own) for own in questions], enforce_sorted=False)
+    words = pack_sequence([torch.tensor(own) for own in sorted(questions, key=len, reverse=True)])
     leaves = [vectors, *lstm.parameters()]
 
     def with_gradients(states, final):
@@ -21,4 +21,5 @@ def test_states_and_two_orders_of_gradient_equal_those_of_torch(questions):
         return states, final, first, second
 
     states, (final, _) = lstm(words._replace(data=vectors[words.data]))
-    torch.testing.assert_close(with_gradients(*read_words(lstm, vectors, words)), with_gradients(states.data, final))
+    result = read_words(lstm, vectors, words.data, words.batch_sizes)
+    torch.testing.assert_close(with_gradients(*result), with_gradients(states.data, final))

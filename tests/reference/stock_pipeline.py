@@ -1,27 +1,40 @@
-"""The colour stream as a careful user of stock Avalanche and torchvision would write it: the speed baseline."""
+"""A GQA run as a careful user of stock Avalanche and torchvision would write it: the speed baseline.
+
+    python stock_pipeline.py JOB.json
+
+Stock replay fills its memory only between experiences. So that both sides take the same steps, the memory here is a
+reservoir that follows every step; the template, the loaders and A-GEM's projection are Avalanche's.
+"""
 
 import json
+import sys
 from pathlib import Path
+from time import perf_counter
+from types import SimpleNamespace
 
 import torch
 import torchvision
 from avalanche.benchmarks import benchmark_from_datasets
 from avalanche.benchmarks.utils import DataAttribute, TaskAwareSupervisedClassificationDataset
 from avalanche.benchmarks.utils.data_attribute import TaskLabels
-from avalanche.evaluation.metrics import accuracy_metrics
+from avalanche.core import SupervisedPlugin
 from avalanche.logging import BaseLogger
 from avalanche.training import Naive
-from avalanche.training.plugins import EvaluationPlugin
+from avalanche.training.plugins import AGEMPlugin, EvaluationPlugin
 from PIL import Image
+from safetensors.torch import load_file
 from torch import nn
+from torch.utils.data import DataLoader, Subset, default_collate
 from torchvision import transforms
+
+from colorfast.seeding import generator
 
 
 class Crops(torch.utils.data.Dataset):
     """Boxes named "image id/object id", cut from the JPEGs of a GQA folder."""
 
     def __init__(self, folder, ids, labels, size):
-        self.folder, self.labels = Path(folder), [int(label) for label in labels]
+        self.folder, self.labels = Path(folder), labels
         graphs = {}
         for part in ("train", "val"):
             graphs |= json.loads((self.folder / f"{part}_sceneGraphs.json").read_text())
@@ -45,31 +58,99 @@ class Crops(torch.utils.data.Dataset):
 
 
 class ResNet34(torchvision.models.ResNet):
-    def __init__(self, classes, frozen_statistics):
-        super().__init__(torchvision.models.resnet.BasicBlock, [3, 4, 6, 3], num_classes=classes)
-        self.frozen_statistics = frozen_statistics
+    """With BatchNorm's statistics frozen."""
+
+    def __init__(self):
+        super().__init__(torchvision.models.resnet.BasicBlock, [3, 4, 6, 3], num_classes=25)
 
     def train(self, mode=True):
-        super().train(mode)
-        for module in self.modules():
-            if self.frozen_statistics and isinstance(module, nn.BatchNorm2d):
-                module.eval()
-        return self
+        return super().train(False)
 
 
-def as_experience(crops):
+class Stream(SupervisedPlugin):
+    """Follows the stream: fills the reservoir, and tests along the way."""
+
+    def __init__(self, job, crops):
+        super().__init__()
+        self.job, self.crops, self.rows = job, crops, [row for rows in job.experiences for row in rows]
+        self.memory, self.trained, self.tested = [], 0, 0
+        self.keeping, self.reading = generator(job.seed, "reservoir"), generator(job.seed, "replay")
+
+    def sample(self):
+        slots = self.reading.choice(len(self.memory), min(self.job.batch_size, len(self.memory)), replace=False)
+        return default_collate([(*self.crops[self.memory[slot]], 0) for slot in slots])
+
+    @torch.inference_mode()
+    def test(self, strategy, rows):
+        self.tested += len(rows)
+        loader = DataLoader(Subset(self.crops, rows), self.job.batch_size, **self.job.loader)
+        return [label for x, _ in loader for label in strategy.model(x.to(strategy.device)).argmax(1).tolist()]
+
+    def before_training(self, strategy, **kwargs):
+        self.test(strategy, self.job.test)
+
+    def before_training_iteration(self, strategy, **kwargs):
+        self.arriving = len(strategy.mb_y)
+
+    def after_training_iteration(self, strategy, **kwargs):
+        point = self.trained * self.job.eval_points // len(self.rows)
+        for row in self.rows[self.trained : self.trained + self.arriving]:
+            self.trained += 1
+            if self.trained <= self.job.memory:
+                self.memory.append(row)
+            elif (slot := self.keeping.integers(self.trained)) < self.job.memory:
+                self.memory[slot] = row
+        if self.trained * self.job.eval_points // len(self.rows) > point:
+            self.predicted = self.test(strategy, self.job.test)
+
+    def after_training_exp(self, strategy, **kwargs):
+        self.test(strategy, self.job.around[strategy.experience.current_experience])
+
+
+class Replay(SupervisedPlugin):
+    def __init__(self, stream):
+        super().__init__()
+        self.stream = stream
+
+    def before_training_iteration(self, strategy, **kwargs):
+        if self.stream.memory:
+            pairs = zip(strategy.mbatch, self.stream.sample(), strict=True)
+            strategy.mbatch = [torch.cat([own, stored.to(own.device)]) for own, stored in pairs]
+
+
+class Agem(AGEMPlugin):
+    def __init__(self, stream):
+        super().__init__(0, 0)
+        self.buffers, self.sample_from_memory = stream.memory, stream.sample
+
+    def after_training_exp(self, strategy, **kwargs):
+        pass
+
+
+def run(job):
+    crops, model = Crops(job.folder, job.ids, job.labels, job.image_size), ResNet34()
+    model.load_state_dict(load_file(job.weights))
     attributes = [DataAttribute(crops.labels, "targets"), TaskLabels([0] * len(crops))]
     dataset = TaskAwareSupervisedClassificationDataset([crops], data_attributes=attributes)
-    return benchmark_from_datasets(train=[dataset]).train_stream[0]
-
-
-def naive(model, *, lr, batch_size, device):
-    return Naive(
-        model=model,
-        optimizer=torch.optim.Adam(model.parameters(), lr),
+    stream = Stream(job, crops)
+    strategy = Naive(
+        model=model.to(job.device).eval(),
+        optimizer=torch.optim.Adam(model.parameters(), job.lr),
         criterion=nn.CrossEntropyLoss(),
-        train_mb_size=batch_size,
-        eval_mb_size=batch_size,
-        device=device,
-        evaluator=EvaluationPlugin(accuracy_metrics(stream=True), loggers=BaseLogger()),
+        train_mb_size=job.batch_size,
+        device=job.device,
+        plugins=[stream, *{"naive": [], "er": [Replay(stream)], "agem": [Agem(stream)]}[job.strategy]],
+        evaluator=EvaluationPlugin(loggers=BaseLogger()),
     )
+    benchmark = benchmark_from_datasets(train=[dataset.subset(rows) for rows in job.experiences])
+    strategy.train(benchmark.train_stream, shuffle=False, **job.loader)
+    torch.save(model.state_dict(), Path(job.weights).with_suffix(".trained"))
+    return {"trained": stream.trained, "tested": stream.tested, "predicted": stream.predicted}
+
+
+if __name__ == "__main__":
+    torch.set_flush_denormal(True)
+    torch.backends.cudnn.allow_tf32 = False
+    started = perf_counter()
+    outcome = run(SimpleNamespace(**json.loads(Path(sys.argv[1]).read_text())))
+    print(json.dumps(outcome | {"seconds": perf_counter() - started}))

@@ -1,6 +1,8 @@
 import csv
+import json
 import subprocess
 import sys
+from hashlib import sha256
 from pathlib import Path
 
 import pandas as pd
@@ -9,9 +11,13 @@ import torch
 from safetensors.torch import load_file
 
 import colorfast
+from colorfast.benchmarks.harness.plan import make_plan
 from colorfast.errors import UserError
+from colorfast.reports.collection import collect
+from colorfast.reports.comparison import compare
 from colorfast.reports.metrics import phase_metrics, run_metrics
 from colorfast.reports.record import load_run, save_run
+from support import tiny_mac_run
 
 NAMES = ["=1+1", "-x", "@sum", "'quoted", "null", "NA", "007", 'a,"b"', "café"]
 
@@ -49,3 +55,18 @@ def test_stored_runs_of_format_1_open_whole(tmp_path):
         assert torch.load(run.folder / "strategy.pt", weights_only=True)["memory"]["rows"]
     page = colorfast.report(stored, tmp_path / "report.html").read_text()
     assert "Attention on the image at step 2" in page and "Forgetting, object by object" in page
+
+
+def test_a_run_without_the_implied_settings_is_the_same_experiment_in_the_same_folder(solids, tmp_path):
+    stored, other = (tiny_mac_run(solids, tmp_path, seed=seed) for seed in (0, 1))
+    identity = make_plan("cogent", "finetune", "smac", solids, 0, stored.result["settings"]).identity()
+    del stored.result["settings"]["bfloat16"], identity["settings"]["bfloat16"]
+    (stored.folder / "result.json").write_text(json.dumps(stored.result))
+
+    digest = sha256(json.dumps([identity, stored.result["data"]["fingerprint"]], sort_keys=True).encode())
+    assert stored.folder.name.endswith(digest.hexdigest()[:10])
+    [comparison], _ = compare(collect(tmp_path)[0])
+    assert [[own.run.folder for own in entry.summaries] for entry in comparison.entries] == [
+        [stored.folder, other.folder]
+    ]
+    assert colorfast.attention(stored.folder, stored.predictions["example"][0], progress=False)[0].words

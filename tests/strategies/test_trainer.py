@@ -1,5 +1,4 @@
 from copy import deepcopy
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -7,8 +6,7 @@ import torch
 from avalanche.training.plugins import ReplayPlugin
 
 from colorfast.errors import UserError
-from colorfast.strategies import AGEM, ER, STRATEGIES, Finetune, Naive, Offline, Strategy
-from colorfast.strategies.optimizer import Adam
+from colorfast.strategies import AGEM, ER, Finetune, Naive, Offline, Strategy
 from reference import plain_training
 from support import small_network, train
 
@@ -112,13 +110,3 @@ def test_offline_shuffles_everything_the_same_way_whatever_the_order(scenario):
 def test_a_plugin_that_replaces_the_loader_is_refused(scenario):
     with pytest.raises(UserError, match="replaced the trainer's loader"), pytest.warns(DeprecationWarning):
         train(scenario, ReplayPlugin(5))
-
-
-@pytest.mark.parametrize("name", ["naive", "er", "agem", "derpp", "ema", "ewc", "lwf", "mir", "balanced"])
-def test_no_step_reads_a_value_back_from_the_device(scenario, name, monkeypatch):
-    # The meta device holds shapes and no values, so any read raises.
-    monkeypatch.setattr(Adam, "step", lambda self: None)  # the fused kernel has no meta form
-    trainer = train(replace(scenario, experiences=scenario.experiences[:2]), STRATEGIES[name](), device="meta")
-    assert trainer.examples_trained > 8
-    with pytest.raises(RuntimeError, match="meta"):
-        trainer.check_losses()

@@ -1,0 +1,69 @@
+"""Starting, preparing and reporting, as commands."""
+
+import json
+import os
+import shutil
+from pathlib import Path
+
+from timings.gqa import photographs
+from timings.turns import cli, python, show
+
+PLAIN_PREPARE = """
+import json, pathlib, sys
+from PIL import Image
+from colorfast.benchmarks.data.gqa import COLOURS
+
+folder = pathlib.Path(sys.argv[1])
+with open(sys.argv[2], "wb") as file:
+    for part in ("train", "val"):
+        for name, graph in json.loads((folder / f"{part}_sceneGraphs.json").read_text()).items():
+            image = Image.open(folder / "images" / f"{name}.jpg").convert("RGB")
+            for box in graph["objects"].values():
+                if len(set(box["attributes"]) & set(COLOURS)) == 1:
+                    crop = image.crop((box["x"], box["y"], box["x"] + box["w"], box["y"] + box["h"]))
+                    file.write(crop.resize((224, 224), Image.Resampling.BILINEAR).tobytes())
+"""
+
+PLAIN_REPORT = """
+import json, pathlib, sys
+import pandas as pd, seaborn
+
+tables = []
+for path in pathlib.Path(sys.argv[1]).glob("*/result.json"):
+    counts = pd.read_csv(path.with_name("counts.csv")).query("occasion == 'curve' and predictor == 'model'")
+    sums = counts.groupby(["test_set", "position"], as_index=False)[["correct", "total"]].sum()
+    tables.append(sums.assign(accuracy=sums.correct / sums.total, strategy=json.loads(path.read_text())["strategy"]))
+curves = pd.concat(tables, ignore_index=True)
+seaborn.relplot(curves, kind="line", x="position", y="accuracy", hue="strategy", col="test_set").savefig(sys.argv[2])
+"""
+
+
+def start(options):
+    for words, libraries in ((["--help"], "click"), (["list"], "avalanche.training, timm")):
+        pairs = [(python("-c", f"import {libraries}")[0], cli(*words)) for _ in range(options.rounds)]
+        show(f"{words[0]}, against importing {libraries}", pairs)
+
+
+def prepare(options):
+    data, pairs = photographs(options), []
+    for turn in range(options.rounds):
+        plain, _ = python("-c", PLAIN_PREPARE, data, options.folder / "crops")
+        empty = os.environ | {"COLORFAST_HOME": str(options.folder / str(turn))}
+        pairs.append((plain, cli("data", "prepare", "gqa", "--data", data, env=empty)))
+    show("data prepare, against a loop that stores the crops", pairs)
+
+
+def report(options):
+    stored = next((Path(__file__).parents[1] / "reports/format-1").glob("gqa*"))
+    result = json.loads((stored / "result.json").read_bytes())
+    for runs in (6, 200):
+        folder = options.folder / str(runs)
+        for number in range(runs):
+            copy = shutil.copytree(stored, folder / str(number))
+            own = {"strategy": f"method{number % 3}", "seed": number // 3}
+            (copy / "result.json").write_text(json.dumps(result | own))
+        pairs = [
+            (python("-c", PLAIN_REPORT, folder, f"{folder}.svg")[0], cli("report", folder, "--out", f"{folder}.html"))
+            for _ in range(options.rounds)
+        ]
+        show(f"report of {runs} runs, against their curves alone", pairs)
