@@ -8,8 +8,8 @@ if TYPE_CHECKING:
     from colorfast.benchmarks.data.download import download_data as download_data
     from colorfast.benchmarks.harness.attention import attention as attention
     from colorfast.benchmarks.harness.datasets import build_scenario as build_scenario
-    from colorfast.benchmarks.harness.datasets import prepare_data as prepare_data
     from colorfast.benchmarks.harness.plan import list_components as list_components
+    from colorfast.benchmarks.harness.prepare import prepare_data as prepare_data
     from colorfast.benchmarks.harness.reproduce import reproduce as reproduce
     from colorfast.benchmarks.harness.run import run as run
     from colorfast.benchmarks.harness.sweep import sweep as sweep
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from colorfast.reports.report import report as report
     from colorfast.reports.report import results as results
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Avalanche imports qpsolvers for GEM, which nothing here uses.
 warnings.filterwarnings("ignore", message="no QP solver found")
@@ -34,7 +34,7 @@ _MODULE_OF = {
     "download_data": "benchmarks.data.download",
     "list_components": "benchmarks.harness.plan",
     "load_run": "reports.record",
-    "prepare_data": "benchmarks.harness.datasets",
+    "prepare_data": "benchmarks.harness.prepare",
     "report": "reports.report",
     "reproduce": "benchmarks.harness.reproduce",
     "results": "reports.report",

@@ -1,5 +1,6 @@
 """The command line. Each command is a thin call into the Python API, imported late so that --help is quick."""
 
+import gc
 import shlex
 from collections.abc import Callable, Sequence
 from functools import reduce
@@ -27,6 +28,16 @@ class _Program(click.Group):
             if STRATEGY_NOTE in getattr(error, "__notes__", ()):
                 raise
             raise click.ClickException(f"{error}. Check the path, its permissions and the free space.") from None
+
+
+def load(name: str) -> Any:
+    """A function of the API. Searching the libraries' objects for garbage would take a quarter of the start-up."""
+    gc.disable()
+    try:
+        return getattr(colorfast, name)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _parse_settings(context: click.Context, option: click.Parameter, pairs: Sequence[str]) -> dict[str, str]:
@@ -133,7 +144,7 @@ def run(**options: Any) -> None:
     """Train and test one strategy. The same command again resumes it."""
     from colorfast.reports.text import run_table
 
-    click.echo("\n" + run_table(colorfast.run(**options)))
+    click.echo("\n" + run_table(load("run")(**options)))
 
 
 @main.command()
@@ -143,7 +154,7 @@ def run(**options: Any) -> None:
 @resource_options
 def sweep(**options: Any) -> None:
     """Run strategies by seeds by settings. Finished runs are skipped."""
-    _conclude(colorfast.sweep(**options), f"Compare them: {shlex.join(['colorfast', 'report', options['out']])}")
+    _conclude(load("sweep")(**options), f"Compare them: {shlex.join(['colorfast', 'report', options['out']])}")
 
 
 @main.command()
@@ -155,7 +166,7 @@ def tune(**options: Any) -> None:
     """Choose each strategy's settings on validation data, for `sweep --tuned`."""
     from colorfast.reports.text import tuning_table
 
-    path, done = colorfast.tune(**options)
+    path, done = load("tune")(**options)
     _conclude(
         done, f"{tuning_table(path)}\n\nUse them: colorfast sweep --tuned {shlex.quote(str(path))} ..." if path else ""
     )
@@ -169,7 +180,7 @@ def tune(**options: Any) -> None:
 @resource_options
 def reproduce(**options: Any) -> None:
     """Run one of the papers' experiments, and write its report."""
-    path, done = colorfast.reproduce(**options)
+    path, done = load("reproduce")(**options)
     is_full = all(own.result["data"]["is_full"] for own in done.runs)
     _conclude(
         done,
@@ -198,7 +209,7 @@ def _conclude(done: Any, advice: str) -> None:
 @click.option("--figures", "figure_format", default="svg", show_default=True, type=click.Choice(["svg", "pdf"]))
 def report(folders: Sequence[str], **options: Any) -> None:
     """Compare the runs under each DIR (by default, runs) in one HTML file."""
-    click.echo(f"Report: {colorfast.report(folders or 'runs', **options)}")
+    click.echo(f"Report: {load('report')(folders or 'runs', **options)}")
 
 
 @main.command("list")
@@ -207,7 +218,7 @@ def list_components(strategies: Sequence[str]) -> None:
     """Show scenarios, strategies and models, with their settings."""
     from colorfast.reports.text import components_table
 
-    click.echo(components_table(colorfast.list_components(*strategies)))
+    click.echo(components_table(load("list_components")(*strategies)))
 
 
 @main.group("data")
@@ -221,7 +232,7 @@ def data_commands() -> None:
 @click.option("--mirror", metavar="URL", help="A folder on another server that holds the same archives.")
 def download(name: str, **options: Any) -> None:
     """Fetch and verify the official archives. The same command again resumes."""
-    paths = list(map(str, colorfast.download_data(name, **options)))
+    paths = list(map(str, load("download_data")(name, **options)))
     use = (
         f"Use it with --set {shlex.quote(f'glove={paths[0]}')}"
         if name == "glove"
@@ -239,7 +250,7 @@ def prepare(**options: Any) -> None:
     """Decode the images or extract their features once, and make this data the default."""
     from colorfast.reports.text import data_line
 
-    for name, prepared in colorfast.prepare_data(**options).items():
+    for name, prepared in load("prepare_data")(**options).items():
         stores = "".join(f"Store: {folder}\n" for folder in prepared["stores"])
         click.echo(f"{data_line(prepared)}\n{stores}Commands without --data use this as {name}.")
 
@@ -252,7 +263,7 @@ def info(**options: Any) -> None:
     """Show what the data holds, how it is split, and what is left out and why."""
     from colorfast.reports.text import data_table
 
-    click.echo("\n\n".join(data_table(*item) for item in colorfast.data_info(**options).items()))
+    click.echo("\n\n".join(data_table(*item) for item in load("data_info")(**options).items()))
 
 
 if __name__ == "__main__":

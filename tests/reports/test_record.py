@@ -38,9 +38,9 @@ def test_a_folder_that_cannot_be_read_says_why(tmp_path, content, message):
         load_run(tmp_path)
 
 
-def test_reports_and_data_info_do_not_import_torch():
-    code = "import sys, colorfast, colorfast.reports.text; colorfast.data_info; sys.exit('torch' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+def test_reports_data_info_and_preparing_gqa_do_not_import_torch(world, own_home):
+    code = "import sys, colorfast.reports.text; colorfast.data_info; colorfast.prepare_data(sys.argv[1])"
+    assert subprocess.run([sys.executable, "-c", f"{code}; sys.exit('torch' in sys.modules)", world]).returncode == 0
 
 
 def test_stored_runs_of_format_1_open_whole(tmp_path):

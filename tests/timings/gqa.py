@@ -125,10 +125,9 @@ def small_runs_and_sweep(options):
 
 
 if __name__ == "__main__":  # the command line, which also prints its time since the libraries loaded
-    import colorfast.benchmarks.harness.run
-    import colorfast.reports.report
-    from colorfast.cli import main
+    from colorfast.cli import load, main
 
+    load("run")
     started = perf_counter()
     main(sys.argv[1:], standalone_mode=False)
     print(perf_counter() - started)
