@@ -1,4 +1,4 @@
-"""Time and memory on inputs of the real size, with small images and a small network standing in.
+"""Time and memory on inputs of the real size, with small images standing in.
 
 python tests/scale.py gqa [--share 0.1] | clevr | report RUN_FOLDER
 """
@@ -24,20 +24,34 @@ from colorfast.benchmarks.data import clevr_world
 from colorfast.benchmarks.data.gqa import COLOURS
 
 TIMER = """
-import os, statistics, time, psutil
-from colorfast.strategies import ER
+import os, statistics, time, numpy, psutil
+from colorfast.benchmarks.harness.evaluation import Evaluator, predict
+from colorfast.strategies import Strategy
 
-class Timer(ER):
+class Timer(Strategy):
+    steps: int = 300
+
     def before_training(self, trainer):
         self.times = []
 
     def after_update(self, trainer):
         self.times.append(time.time())
-        if len(self.times) == 300:
-            steps = [later - earlier for earlier, later in zip(self.times, self.times[1:])]
-            first = self.times[0] - psutil.Process().create_time()
-            print(f"first step after {first:.1f} s, then {1000 * statistics.median(steps):.1f} ms each", flush=True)
-            os._exit(0)
+        if len(self.times) < self.steps:
+            return
+        first, step = self.times[0] - psutil.Process().create_time(), statistics.median(numpy.diff(self.times))
+        [evaluator] = [plugin for plugin in trainer.plugins if isinstance(plugin, Evaluator)]
+        for count in (64, 256):  # the first warms up
+            rows, started = evaluator.scenario.test_sets["seen"][:count], time.time()
+            predict(trainer.model, trainer.examples, rows, evaluator.settings.eval_batch_size, trainer.device)
+        testing = (time.time() - started) / len(rows) * evaluator.planned_examples
+        training = step * sum(-(-len(own) // trainer.train_mb_size) for own in evaluator.scenario.experiences)
+        print(
+            f"first step after {first:.1f} s, then {1000 * step:.1f} ms each; at these rates, {evaluator.total:,} "
+            f"examples and {evaluator.planned_examples:,} tests take {(training + testing) / 60:.0f} min, "
+            f"{testing / (training + testing):.1%} of it testing",
+            flush=True,
+        )
+        os._exit(0)
 """
 
 
@@ -91,13 +105,16 @@ def gqa(folder, share):
         f"Prepare {(data / 'train_sceneGraphs.json').stat().st_size / 1e6:.0f} MB of graphs",
         folder,
         "data",
-        "info",
+        "prepare",
         "--data",
         data,
     )
     (folder / "timer.py").write_text(TIMER)
+    run = ["run", "--scenario", "gqa-nonstationary", "--data", data, "--strategy"]
     small = ["--model", "test_resnet", "--set", "weights=random", "--set", "image_size=32", "--set", "eval_points=1"]
-    measure("Run", folder, "run", "--scenario", "gqa-nonstationary", "--strategy", "timer.py", "--data", data, *small)
+    measure("er, with a small network", folder, *run, "er+timer.py", *small)
+    for strategy in ("naive", "er"):
+        measure(f"{strategy}, at the defaults", folder, *run, f"{strategy}+timer.py", "--set", "steps=7")
 
 
 @main.command()

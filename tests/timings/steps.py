@@ -101,15 +101,13 @@ class Stopwatch(Strategy):
 
 def built_in(name, strategy, device, steps):
     """A strategy on a short stream of a built-in world: plan, scenario, model and plugins."""
-    plan = make_plan(
-        name, strategy, None, "builtin", 0, {"memory": 20} if hasattr(STRATEGIES[strategy], "memory") else {}
-    )
+    plan = make_plan(name, strategy, None, "builtin", 0, {})
     scenario = colorfast.build_scenario(name, data="builtin", progress=False)
     scenario, model, _ = build_model(plan, scenario, device, lambda line: None, False)
     size, plugins = plan.settings["batch_size"], plan.strategy.build(plan.settings)
     if first := scenario.first_phase:
         scenario = replace(scenario, first_phase=first._replace(rows=first.rows[: 2 * size]))
-    lengths = [steps] if first else [2, steps]
+    lengths = [steps] if first else [10, steps]  # ten steps fill the memory
     stream = [np.resize(rows, length * size) for rows, length in zip(scenario.experiences, lengths, strict=False)]
     examples = scenario.examples.with_conditions() if plan.strategy.needs_conditions else scenario.examples
     return plan, replace(scenario, experiences=stream, examples=examples), plugins[0].adapt(model), plugins
