@@ -84,7 +84,8 @@ class GqaStationary(GqaNonstationary):
 
 def _images(store: CropStore, size: int, rows: np.ndarray, device: torch.device) -> Tensor:
     """RGB in [0, 1], [len(rows), 3, size, size], channels last. It reaches the device as uint8."""
-    threads = 1 if device.type == "cpu" else min(torch.get_num_threads(), 4)  # or a GPU would wait for the resizing
+    # A GPU would otherwise wait for the resizing.
+    threads = 1 if torch.device(device).type == "cpu" else min(torch.get_num_threads(), 4)
     return to_device(store.read(rows, size, threads), device).permute(0, 3, 1, 2) / 255
 
 

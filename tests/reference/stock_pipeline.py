@@ -127,20 +127,28 @@ class Agem(AGEMPlugin):
         pass
 
 
+def naive(model, *, lr, batch_size, device, plugins=(), metrics=()):
+    return Naive(
+        model=model,
+        optimizer=torch.optim.Adam(model.parameters(), lr),
+        criterion=nn.CrossEntropyLoss(),
+        train_mb_size=batch_size,
+        eval_mb_size=batch_size,
+        device=device,
+        plugins=list(plugins),
+        evaluator=EvaluationPlugin(*metrics, loggers=BaseLogger()),
+    )
+
+
 def run(job):
     crops, model = Crops(job.folder, job.ids, job.labels, job.image_size), ResNet34()
     model.load_state_dict(load_file(job.weights))
     attributes = [DataAttribute(crops.labels, "targets"), TaskLabels([0] * len(crops))]
     dataset = TaskAwareSupervisedClassificationDataset([crops], data_attributes=attributes)
     stream = Stream(job, crops)
-    strategy = Naive(
-        model=model.to(job.device).eval(),
-        optimizer=torch.optim.Adam(model.parameters(), job.lr),
-        criterion=nn.CrossEntropyLoss(),
-        train_mb_size=job.batch_size,
-        device=job.device,
-        plugins=[stream, *{"naive": [], "er": [Replay(stream)], "agem": [Agem(stream)]}[job.strategy]],
-        evaluator=EvaluationPlugin(loggers=BaseLogger()),
+    plugins = [stream, *{"naive": [], "er": [Replay(stream)], "agem": [Agem(stream)]}[job.strategy]]
+    strategy = naive(
+        model.to(job.device).eval(), lr=job.lr, batch_size=job.batch_size, device=job.device, plugins=plugins
     )
     benchmark = benchmark_from_datasets(train=[dataset.subset(rows) for rows in job.experiences])
     strategy.train(benchmark.train_stream, shuffle=False, **job.loader)

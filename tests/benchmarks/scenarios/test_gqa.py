@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 from avalanche.benchmarks import CLScenario
+from avalanche.evaluation.metrics import accuracy_metrics
 from torch import nn
 
 import colorfast
@@ -64,7 +65,8 @@ def test_stock_avalanche_learns_on_the_benchmark(world):
     assert isinstance(benchmark, CLScenario)
     assert set(benchmark.streams) == {"train", "seen", "novel_combination", "novel_object"}
     torch.manual_seed(0)
-    strategy = naive(nn.Sequential(nn.Flatten(), nn.Linear(3 * 8 * 8, 25)), lr=5e-3, batch_size=8, device="cpu")
+    model = nn.Sequential(nn.Flatten(), nn.Linear(3 * 8 * 8, 25))
+    strategy = naive(model, lr=5e-3, batch_size=8, device="cpu", metrics=accuracy_metrics(stream=True))
     for _ in range(3):
         strategy.train(benchmark.train_stream)
     [accuracy] = strategy.eval(benchmark.seen_stream).values()
