@@ -10,6 +10,7 @@ from torch.nn.modules.batchnorm import _BatchNorm as BatchNorm
 
 from colorfast.devices import call_in_precision
 from colorfast.models.backbone import load_backbone
+from colorfast.models.folding import folded_for_a_pass
 from colorfast.models.winograd import use_winograd
 from colorfast.seeding import torch_seed
 from colorfast.settings import setting
@@ -23,7 +24,7 @@ class ClassifierSettings:
     batch_norm: Literal["frozen", "update"] = setting(
         "frozen", "Keep BatchNorm's statistics or follow the stream's; `update` with random weights."
     )
-    winograd: bool = setting(True, "On a CPU, compute wide 3x3 convolutions with fewer multiplications.")
+    winograd: bool = setting(True, "On a CPU, compute convolutions with less work. It changes the rounding.")
     bfloat16: bool = setting(False, "Compute the network in bfloat16, with float32 weights. It changes the numbers.")
     torch_compile: bool = setting(False, "Train through torch.compile. It changes the rounding.")
 
@@ -34,11 +35,12 @@ class Classifier(nn.Module):
     mean: Tensor
     std: Tensor
 
-    def __init__(self, network: Any, *, frozen_statistics: bool, bfloat16: bool = False) -> None:
+    def __init__(self, network: Any, *, frozen_statistics: bool, bfloat16: bool = False, folds: bool = False) -> None:
         super().__init__()
         self.network = network.to(memory_format=torch.channels_last)
         self.frozen_statistics = frozen_statistics
         self.in_bfloat16 = bfloat16
+        self.folds = folds
         self._norms = [module for module in network.modules() if isinstance(module, BatchNorm)]
         config = timm.data.resolve_model_data_config(network)
         for name in ("mean", "std"):
@@ -52,6 +54,9 @@ class Classifier(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         images = ((images - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
+        if self.folds and images.is_cpu:
+            with folded_for_a_pass(self.network, images):
+                return self.network(images)
         if len(images) > 1 or self.frozen_statistics or not self.training:
             return call_in_precision(self.network, images, self.in_bfloat16)
         # An object's last batch can be one image, which has no batch statistics to speak of.
@@ -78,6 +83,8 @@ def build_classifier(
         network.reset_classifier(classes)
     if settings.torch_compile:
         network.compile(dynamic=True)  # batches differ in size. Copies, such as those that are tested, stay uncompiled
-    elif settings.winograd and not settings.bfloat16:
+    short_cuts = settings.winograd and not (settings.torch_compile or settings.bfloat16)
+    if short_cuts:
         use_winograd(network)
-    return Classifier(network, frozen_statistics=settings.batch_norm == "frozen", bfloat16=settings.bfloat16)
+    frozen = settings.batch_norm == "frozen"
+    return Classifier(network, frozen_statistics=frozen, bfloat16=settings.bfloat16, folds=short_cuts and frozen)

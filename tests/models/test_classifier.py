@@ -15,7 +15,7 @@ def build(name=TINY_MODEL, seed=0, weights="random", **settings):
 
 
 def test_it_is_torchvisions_resnet34_with_imagenet_normalisation():
-    model, stock = build("resnet34").eval(), ResNet34(25, frozen_statistics=True).eval()
+    model, stock = build("resnet34").eval(), ResNet34().eval()
     stock.fc.load_state_dict(model.network.fc.state_dict())
     model.network.load_state_dict(stock.state_dict())
     images = torch.rand(2, 3, 48, 48)
