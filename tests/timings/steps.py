@@ -42,10 +42,11 @@ def bare_loop(forward, optimizer, batches):
 
 def trained(options, scenario, model, plugins, settings, **more):
     """As a run trains, with the evaluator, the checkpointer and all."""
+    (saved := options.folder / "checkpoint.pt").unlink(missing_ok=True)  # or it would resume the last one timed
     untested = replace(scenario, test_sets={"none": np.empty(0, int)})
     return train(
         untested, model, plugins, settings=settings, evaluation=EvaluationSettings(), seed=0, label="", progress=False,
-        device=runtime.choose_device(options.device), checkpoint=options.folder / "checkpoint.pt", **more,
+        device=runtime.choose_device(options.device), checkpoint=saved, **more,
     )  # fmt: skip
 
 
@@ -168,7 +169,8 @@ def arithmetic(options):
     device = runtime.choose_device(options.device)
 
     def measure(work, counted=None):
-        with FlopCounterMode(display=False) as counter:
+        in_place = {torch.ops.aten.baddbmm_: lambda _, left, right, **__: 2 * np.prod(left) * right[2]}
+        with FlopCounterMode(display=False, custom_mapping=in_place) as counter:
             (counted or work)()
         times = [seconds(work, device) for _ in range(options.rounds + 1)][1:]
         return SimpleNamespace(flops=counter.get_total_flops(), seconds=statistics.median(times), best=min(times))
