@@ -29,7 +29,7 @@ from colorfast.reports import record
 from colorfast.reports.text import data_line
 from colorfast.settings import Positive, build, check
 
-RAM_PER_WORKER = 7 * 2**30  # ER with ResNet-34 at 224 px peaks at 6.5 GB
+RAM_PER_WORKER = 5 * 2**30  # ER with ResNet-34 at 224 px peaks at 4.3 GB, with mapped files
 Finished = Generator[tuple[int, Path | str], None, None]  # a job's number, and its folder or what went wrong
 
 
