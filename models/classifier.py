@@ -54,7 +54,7 @@ class Classifier(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         images = ((images - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
-        if self.folds and images.is_cpu:
+        if self.folds and self.frozen_statistics and images.is_cpu:
             with folded_for_a_pass(self.network, images):
                 return self.network(images)
         if len(images) > 1 or self.frozen_statistics or not self.training:
@@ -87,4 +87,4 @@ def build_classifier(
     if short_cuts:
         use_winograd(network)
     frozen = settings.batch_norm == "frozen"
-    return Classifier(network, frozen_statistics=frozen, bfloat16=settings.bfloat16, folds=short_cuts and frozen)
+    return Classifier(network, frozen_statistics=frozen, bfloat16=settings.bfloat16, folds=short_cuts)
