@@ -2,6 +2,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
+# uv gets an environment of its own, because $(PYTHON) may be a version that colorfast cannot use.
+UV_VENV := $(VENV)-uv
+UV := $(UV_VENV)/bin/uv
 
 .PHONY: run test lint speed install
 
@@ -11,7 +14,7 @@ run: install
 test: install
 	$(BIN)/python -m pytest
 
-# mypy finds the package through a link named after it.
+# mypy and import-linter find the package through a link named after it.
 lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -23,7 +26,12 @@ speed: install
 
 install: $(INSTALLED)
 
-$(INSTALLED): setup.cfg
-	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet --editable ".[dev]"
+# uv reads .python-version, and downloads that Python if the machine lacks it.
+$(INSTALLED): setup.cfg .python-version | $(UV)
+	$(UV) venv --quiet --clear --seed $(VENV)
+	$(UV) pip install --quiet --compile-bytecode --python $(VENV) --editable ".[dev]"
 	touch $@
+
+$(UV):
+	$(PYTHON) -m venv $(UV_VENV)
+	$(UV_VENV)/bin/python -m pip install --quiet uv

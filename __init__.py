@@ -1,46 +1,52 @@
 """Continual-learning benchmarks on Avalanche."""
 
-import warnings
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from colorfast.code_digest import SourceKeeper
+
 if TYPE_CHECKING:
     from colorfast.benchmarks.data.download import download_data as download_data
-    from colorfast.benchmarks.harness.attention import attention as attention
-    from colorfast.benchmarks.harness.datasets import build_scenario as build_scenario
-    from colorfast.benchmarks.harness.plan import list_components as list_components
-    from colorfast.benchmarks.harness.prepare import prepare_data as prepare_data
-    from colorfast.benchmarks.harness.reproduce import reproduce as reproduce
-    from colorfast.benchmarks.harness.run import run as run
-    from colorfast.benchmarks.harness.sweep import sweep as sweep
-    from colorfast.benchmarks.harness.tune import tune as tune
+    from colorfast.benchmarks.harness.plan.datasets import build_scenario as build_scenario
+    from colorfast.benchmarks.harness.plan.plan import list_components as list_components
+    from colorfast.benchmarks.harness.run.attention import attention as attention
+    from colorfast.benchmarks.harness.run.run import run as run
+    from colorfast.benchmarks.harness.sweep.reproduce import reproduce as reproduce
+    from colorfast.benchmarks.harness.sweep.sweep import sweep as sweep
+    from colorfast.benchmarks.harness.sweep.tune import tune as tune
     from colorfast.benchmarks.scenarios.info import data_info as data_info
+    from colorfast.benchmarks.scenarios.prepare import prepare_data as prepare_data
     from colorfast.errors import UserError as UserError
     from colorfast.reports.record import load_run as load_run
     from colorfast.reports.report import report as report
     from colorfast.reports.report import results as results
 
-__version__ = "0.2.0"
+__version__ = "0.3.0.dev0"
 
-# Avalanche imports qpsolvers for GEM, which nothing here uses.
-warnings.filterwarnings("ignore", message="no QP solver found")
+sys.meta_path.insert(0, SourceKeeper())
+
+# Avalanche imports qpsolvers, which loads each of its solvers. These two load JAX, which adds 0.4 s, 120 MB and a
+# warning to every start. GEM uses neither. Python treats a None entry as a module that is not installed.
+for _solver in ("jaxopt_osqp_", "qpax_"):
+    sys.modules.setdefault(f"qpsolvers.solvers.{_solver}", None)  # type: ignore[arg-type]
 
 # Imported on first use: torch and Avalanche take seconds to load.
 _MODULE_OF = {
     "UserError": "errors",
-    "attention": "benchmarks.harness.attention",
-    "build_scenario": "benchmarks.harness.datasets",
+    "attention": "benchmarks.harness.run.attention",
+    "build_scenario": "benchmarks.harness.plan.datasets",
     "data_info": "benchmarks.scenarios.info",
     "download_data": "benchmarks.data.download",
-    "list_components": "benchmarks.harness.plan",
+    "list_components": "benchmarks.harness.plan.plan",
     "load_run": "reports.record",
-    "prepare_data": "benchmarks.harness.prepare",
+    "prepare_data": "benchmarks.scenarios.prepare",
     "report": "reports.report",
-    "reproduce": "benchmarks.harness.reproduce",
+    "reproduce": "benchmarks.harness.sweep.reproduce",
     "results": "reports.report",
-    "run": "benchmarks.harness.run",
-    "sweep": "benchmarks.harness.sweep",
-    "tune": "benchmarks.harness.tune",
+    "run": "benchmarks.harness.run.run",
+    "sweep": "benchmarks.harness.sweep.sweep",
+    "tune": "benchmarks.harness.sweep.tune",
 }
 
 

@@ -1,19 +1,46 @@
 """The command line. Each command is a thin call into the Python API, imported late so that --help is quick."""
 
+import atexit
 import gc
+import os
 import shlex
+import sys
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import reduce
 from itertools import accumulate, pairwise
-from typing import Any
+from typing import Any, NoReturn
 
 import click
 
 import colorfast
 from colorfast.errors import STRATEGY_NOTE, UserError
 
+_WHOLE_PROGRAM = "whole program"
+
 
 class _Program(click.Group):
+    def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        """Run as a whole program, and exit without freeing the libraries' objects.
+
+        Freeing them takes two seconds, and torch reports those that `load` has frozen as leaks.
+        """
+        try:
+            self.main(*args, obj=_WHOLE_PROGRAM, **kwargs)
+        except SystemExit as stop:
+            status = stop.code or 0
+        except Exception as error:
+            sys.excepthook(type(error), error, error.__traceback__)
+            status = 1
+        if not isinstance(status, int):
+            click.echo(status, err=True)
+            status = 1
+        atexit._run_exitfuncs()
+        for stream in (sys.stdout, sys.stderr):
+            with suppress(OSError, ValueError, AttributeError):  # it is closed
+                stream.flush()
+        os._exit(status)
+
     def invoke(self, context: click.Context) -> Any:
         try:
             return super().invoke(context)
@@ -32,6 +59,8 @@ class _Program(click.Group):
 
 def load(name: str) -> Any:
     """A function of the API. Searching the libraries' objects for garbage would take a quarter of the start-up."""
+    if click.get_current_context().obj != _WHOLE_PROGRAM:
+        return getattr(colorfast, name)
     gc.disable()
     try:
         return getattr(colorfast, name)

@@ -35,7 +35,7 @@ class Declared(NamedTuple):
     shared: bool = False
 
 
-def setting(default: Value, meaning: str, *, shared: bool = False) -> Value:
+def setting[Value](default: Value, meaning: str, *, shared: bool = False) -> Value:
     """A dataclass field with the sentence that `list` shows for it.
 
     A `shared` one has the same value as any other of its name in the run.
@@ -85,7 +85,7 @@ def resolve(
     return values
 
 
-def build(owner: type[Owner], values: Mapping[str, Any]) -> Owner:
+def build[Owner](owner: type[Owner], values: Mapping[str, Any]) -> Owner:
     """An `owner` made from its own share of the resolved values."""
     return owner(**{item.name: values[item.name] for item in fields(owner)})  # type: ignore[arg-type]
 

@@ -61,7 +61,7 @@ def build_once(folder: Path, fill: Callable[[Path], None], *, resumable: bool = 
     return folder
 
 
-def write_in_chunks(
+def write_in_chunks[Item](
     path: Path, items: Sequence[Item], size: int, write: Callable[[Sequence[Item], BinaryIO], Any], bar: Any
 ) -> Iterator[Any]:
     """Have `write` append `items` to `path`, `size` at a time, going on from wherever an earlier call stopped.

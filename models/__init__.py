@@ -4,7 +4,7 @@ from colorfast.models.classifier import Classifier, ClassifierSettings, build_cl
 from colorfast.models.conditioned import Conditioned, ConditionedHead, Embeddings
 from colorfast.models.hypernetwork import Hypernetwork
 from colorfast.models.inference import inference_copy
-from colorfast.models.mac import MacNetwork, MacSettings, SmacSettings, build_mac
+from colorfast.models.mac.network import MacNetwork, MacSettings, SmacSettings, build_mac
 from colorfast.models.questions import Questions
 
 __all__ = [

@@ -10,8 +10,8 @@ from torch.nn.modules.batchnorm import _BatchNorm as BatchNorm
 
 from colorfast.devices import call_in_precision
 from colorfast.models.backbone import load_backbone
-from colorfast.models.folding import folded_for_a_pass
-from colorfast.models.winograd import use_winograd
+from colorfast.models.cpu_fast.folding import folded_for_a_pass
+from colorfast.models.cpu_fast.winograd import use_winograd
 from colorfast.seeding import torch_seed
 from colorfast.settings import setting
 

@@ -21,14 +21,14 @@ class Conditioned:
     def __len__(self) -> int:
         return len(self.conditions)
 
-    def __getitem__(self, index: int | slice | Sequence[int] | Tensor) -> "Conditioned":
+    def __getitem__(self, index: int | slice | Sequence[int] | Tensor) -> Conditioned:
         rows = torch.arange(len(self), device=self.conditions.device)[index].reshape(-1)
         return Conditioned(self.inputs[rows], self.conditions[rows])
 
-    def to(self, device: torch.device | str, **kwargs: Any) -> "Conditioned":
+    def to(self, device: torch.device | str, **kwargs: Any) -> Conditioned:
         return Conditioned(self.inputs.to(device, **kwargs), self.conditions.to(device, **kwargs))
 
-    def clone(self) -> "Conditioned":
+    def clone(self) -> Conditioned:
         return Conditioned(self.inputs.clone(), self.conditions.clone())
 
     @classmethod

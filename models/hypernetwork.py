@@ -8,7 +8,7 @@ from torch.nn.utils import parameters_to_vector
 from colorfast.errors import UserError
 from colorfast.models.conditioned import Conditioned, ConditionedHead, Embeddings
 from colorfast.models.inference import Frozen
-from colorfast.models.mac import MacNetwork
+from colorfast.models.mac.network import MacNetwork
 
 
 class Hypernetwork(nn.Module):

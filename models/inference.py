@@ -8,8 +8,8 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from colorfast.models.folding import foldable
-from colorfast.models.winograd import WinogradConv2d
+from colorfast.models.cpu_fast.folding import foldable
+from colorfast.models.cpu_fast.winograd import WinogradConv2d
 
 
 class Frozen(nn.Module):

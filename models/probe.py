@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from colorfast.errors import UserError
 from colorfast.models.inference import Frozen
-from colorfast.models.mac import MacNetwork
+from colorfast.models.mac.network import MacNetwork
 
 Stage = Literal["auto", "layer1", "layer2", "layer3", "last"]
 

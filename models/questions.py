@@ -29,7 +29,7 @@ class Questions:
     def __len__(self) -> int:
         return len(self.words)
 
-    def __getitem__(self, index: int | slice | Sequence[int] | Tensor) -> "Questions":
+    def __getitem__(self, index: int | slice | Sequence[int] | Tensor) -> Questions:
         rows = torch.arange(len(self))[index.cpu() if isinstance(index, Tensor) else index].reshape(-1)
         images, image_of = self.image_of[rows].unique(return_inverse=True)
         return Questions(self.features[images], self.words[rows], image_of, self.lengths[rows])

@@ -107,7 +107,7 @@ def load_run(folder: str | PathLike[str]) -> Run:
     try:
         result = json.loads(path.read_bytes())
         version = result["format"]
-    except (ValueError, KeyError, TypeError):
+    except ValueError, KeyError, TypeError:
         raise UserError(f"{path} is damaged. Restore it, or move the folder away and run again.") from None
     if version != FORMAT:
         raise UserError(f"{path} has format {version}, and this release reads {FORMAT}. Upgrade colorfast.")

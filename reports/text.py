@@ -151,7 +151,7 @@ def _percent(fraction: float | None) -> str:
 def _columns(rows: Sequence[Sequence[str]]) -> list[str]:
     """The first column flush left, the others flush right."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["   ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows]
+    return ["   ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:], strict=True)]) for row in rows]
 
 
 def _paragraph(text: str, indent: str) -> list[str]:

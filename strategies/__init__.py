@@ -3,7 +3,8 @@
 from colorfast.settings import setting
 from colorfast.strategies.agem import AGEM
 from colorfast.strategies.balanced import Balanced
-from colorfast.strategies.base import MemoryStrategy, Request, Strategy
+from colorfast.strategies.core.base import MemoryStrategy, Request, Strategy
+from colorfast.strategies.core.trainer import Trainer, TrainerSettings
 from colorfast.strategies.derpp import DERpp
 from colorfast.strategies.ema import EMA
 from colorfast.strategies.er import ER
@@ -17,7 +18,6 @@ from colorfast.strategies.naive import Naive
 from colorfast.strategies.offline import Offline
 from colorfast.strategies.palette import Palette
 from colorfast.strategies.slda import SLDA
-from colorfast.strategies.trainer import Trainer, TrainerSettings
 
 STRATEGIES: dict[str, type[Strategy]] = {
     kind.__name__.lower(): kind

@@ -5,9 +5,9 @@ import torch
 from torch import Tensor
 
 from colorfast.settings import Positive, setting
-from colorfast.strategies.base import MemoryStrategy
-from colorfast.strategies.optimizer import memory_order
-from colorfast.strategies.trainer import Trainer
+from colorfast.strategies.core.base import MemoryStrategy
+from colorfast.strategies.core.optimizer import memory_order
+from colorfast.strategies.core.trainer import Trainer
 
 # Squares under about 1e-38 vanish in float32, so a sum of millions of them is not reliable below this.
 _SMALLEST_SQUARED_NORM = 1e-24

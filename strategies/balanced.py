@@ -4,8 +4,8 @@ from typing import Any, Literal
 import numpy as np
 
 from colorfast.settings import setting
+from colorfast.strategies.core.trainer import Trainer
 from colorfast.strategies.er import ER
-from colorfast.strategies.trainer import Trainer
 
 
 class Balanced(ER):
@@ -38,7 +38,7 @@ class Balanced(ER):
                 largest = [other for other, theirs in self.slots.items() if len(theirs) == most]
                 self.full.update(largest)
             if own not in self.full:
-                theirs = self.slots[self.random.choice(largest)]
+                theirs = self.slots[int(self.random.choice(largest))]
                 slots.append(theirs.pop(self.random.integers(len(theirs))))
                 memory.rows[slots[-1]] = row
             elif (draw := self.random.integers(self.arrived[own])) < len(slots):

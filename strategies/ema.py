@@ -5,8 +5,8 @@ from torch import nn
 
 from colorfast.models.inference import with_tensors
 from colorfast.settings import Share, setting
-from colorfast.strategies.base import Strategy
-from colorfast.strategies.trainer import Trainer
+from colorfast.strategies.core.base import Strategy
+from colorfast.strategies.core.trainer import Trainer
 
 
 class EMA(Strategy):

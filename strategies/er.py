@@ -3,8 +3,8 @@ from typing import Any
 import torch
 
 from colorfast.settings import Positive, setting
-from colorfast.strategies.base import MemoryStrategy
-from colorfast.strategies.trainer import Trainer
+from colorfast.strategies.core.base import MemoryStrategy
+from colorfast.strategies.core.trainer import Trainer
 
 
 class ER(MemoryStrategy):

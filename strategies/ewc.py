@@ -6,8 +6,8 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from colorfast.settings import Positive, Strength, setting
-from colorfast.strategies.base import Strategy
-from colorfast.strategies.trainer import Trainer
+from colorfast.strategies.core.base import Strategy
+from colorfast.strategies.core.trainer import Trainer
 
 
 class EWC(Strategy):

@@ -4,8 +4,8 @@ from torch import nn
 
 from colorfast.errors import UserError, unknown_name
 from colorfast.settings import Positive, Rate, setting
-from colorfast.strategies.base import Request, Strategy
-from colorfast.strategies.trainer import Trainer
+from colorfast.strategies.core.base import Request, Strategy
+from colorfast.strategies.core.trainer import Trainer
 
 
 class Finetune(Strategy):

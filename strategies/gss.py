@@ -7,8 +7,8 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from colorfast.settings import Positive, setting
+from colorfast.strategies.core.trainer import Trainer
 from colorfast.strategies.er import ER
-from colorfast.strategies.trainer import Trainer
 
 
 class GSS(ER):

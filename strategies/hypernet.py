@@ -7,8 +7,8 @@ from torch.nn.functional import mse_loss
 
 from colorfast.models.hypernetwork import hypernetwork_over
 from colorfast.settings import Strength, Width, setting
-from colorfast.strategies.base import Request, Strategy
-from colorfast.strategies.trainer import Trainer
+from colorfast.strategies.core.base import Request, Strategy
+from colorfast.strategies.core.trainer import Trainer
 
 
 class Hypernet(Strategy):

@@ -8,8 +8,8 @@ from torch.nn.functional import kl_div
 
 from colorfast.devices import to_device
 from colorfast.settings import Rate, Strength, setting
-from colorfast.strategies.base import Strategy
-from colorfast.strategies.trainer import Trainer
+from colorfast.strategies.core.base import Strategy
+from colorfast.strategies.core.trainer import Trainer
 
 
 class LwF(Strategy):

@@ -5,8 +5,8 @@ from torch.func import functional_call
 from torch.nn.functional import cross_entropy
 
 from colorfast.settings import Positive, setting
+from colorfast.strategies.core.trainer import Trainer
 from colorfast.strategies.er import ER
-from colorfast.strategies.trainer import Trainer
 
 
 class MIR(ER):

@@ -1,4 +1,4 @@
-from colorfast.strategies.base import Strategy
+from colorfast.strategies.core.base import Strategy
 
 
 class Naive(Strategy):

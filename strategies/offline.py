@@ -3,7 +3,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from colorfast.strategies.base import Strategy
+from colorfast.strategies.core.base import Strategy
 
 
 class Offline(Strategy):

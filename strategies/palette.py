@@ -6,10 +6,10 @@ from torch import nn
 from colorfast.models.colour_histogram import WIDTH, Advised, colour_histogram
 from colorfast.models.linear_sums import LinearSums
 from colorfast.settings import Rate, Strength, setting
-from colorfast.strategies.base import Request
+from colorfast.strategies.core.base import Request
+from colorfast.strategies.core.trainer import Trainer
 from colorfast.strategies.ema import EMA
 from colorfast.strategies.er import ER
-from colorfast.strategies.trainer import Trainer
 
 
 class Palette(EMA, ER):

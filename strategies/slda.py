@@ -8,8 +8,8 @@ from colorfast.models.inference import with_tensors
 from colorfast.models.linear_sums import LinearSums
 from colorfast.models.probe import Probe, Stage, check_stage
 from colorfast.settings import setting
-from colorfast.strategies.base import Request, Strategy
-from colorfast.strategies.trainer import Trainer
+from colorfast.strategies.core.base import Request, Strategy
+from colorfast.strategies.core.trainer import Trainer
 
 
 class SLDA(Strategy):

@@ -4,8 +4,8 @@ import shutil
 import pytest
 from hypothesis import settings
 
-from colorfast.benchmarks.data import clevr_world
-from colorfast.benchmarks.data.gqa_world import write_world
+from colorfast.benchmarks.data.clevr import world as clevr_world
+from colorfast.benchmarks.data.gqa.world import write_world
 from support import REAL_SAMPLES
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)

@@ -14,8 +14,11 @@ from pathlib import Path
 import click
 
 import colorfast
-from colorfast.benchmarks.data import clevr_world, crop_store, feature_store, gqa_world
-from colorfast.benchmarks.harness import checkpoint
+from colorfast.benchmarks.data.clevr import feature_store
+from colorfast.benchmarks.data.clevr import world as clevr_world
+from colorfast.benchmarks.data.gqa import crop_store
+from colorfast.benchmarks.data.gqa import world as gqa_world
+from colorfast.benchmarks.harness.train import checkpoint
 from support import same_files, tiny_mac_run, tiny_run
 
 CASES = {
@@ -25,7 +28,7 @@ CASES = {
     "cogent hypernet": lambda data, out: tiny_mac_run(data, out, "hypernet"),
 }
 _CONTEXT = get_context("forkserver")  # so that no attempt spends its time importing
-_CONTEXT.set_forkserver_preload(["colorfast.benchmarks.harness.run"])
+_CONTEXT.set_forkserver_preload(["colorfast.benchmarks.harness.run.run"])
 
 
 def _attempt(case, data, folder, began):

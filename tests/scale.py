@@ -20,12 +20,12 @@ import numpy as np
 import psutil
 from PIL import Image
 
-from colorfast.benchmarks.data import clevr_world
-from colorfast.benchmarks.data.gqa import COLOURS
+from colorfast.benchmarks.data.clevr import world as clevr_world
+from colorfast.benchmarks.data.gqa.reader import COLOURS
 
 TIMER = """
 import os, statistics, time, numpy, psutil
-from colorfast.benchmarks.harness.evaluation import Evaluator, predict
+from colorfast.benchmarks.harness.train.evaluation import Evaluator, predict
 from colorfast.strategies import Strategy
 
 class Timer(Strategy):

@@ -13,7 +13,7 @@ from timm.models.resnet import BasicBlock, ResNet
 from torch import nn
 
 import colorfast
-from colorfast.benchmarks.harness import checkpoint
+from colorfast.benchmarks.harness.train import checkpoint
 from colorfast.models import Classifier
 from colorfast.strategies import Trainer, TrainerSettings
 

@@ -10,12 +10,12 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 import colorfast
-from colorfast.benchmarks.harness.frozen import HeadSettings
+from colorfast.benchmarks.harness.run.frozen_features import HeadSettings
 from colorfast.errors import UserError
 from colorfast.models import ClassifierSettings, Conditioned, SmacSettings, build_classifier, build_mac
 from colorfast.models.hypernetwork import hypernetwork_over
 from colorfast.strategies import STRATEGIES, Strategy
-from colorfast.strategies.optimizer import Adam
+from colorfast.strategies.core.optimizer import Adam
 from support import TINY_MODEL, relative_error, tiny_mac_run, tiny_mac_scenario, tiny_run, tiny_scenario, train
 
 META = torch.device("meta")  # it holds shapes and no values, so any read raises

@@ -11,7 +11,10 @@ from typing import Any
 import msgspec
 from filelock import FileLock
 
-from colorfast.benchmarks.data import clevr, clevr_world, gqa, gqa_world
+from colorfast.benchmarks.data.clevr import reader as clevr
+from colorfast.benchmarks.data.clevr import world as clevr_world
+from colorfast.benchmarks.data.gqa import reader as gqa
+from colorfast.benchmarks.data.gqa import world as gqa_world
 from colorfast.benchmarks.data.source import Source
 from colorfast.errors import UserError, unknown_name
 from colorfast.storage import atomic_file, build_once, home

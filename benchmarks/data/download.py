@@ -142,7 +142,7 @@ def _is_whole(path: Path, archive: Archive, progress: bool) -> bool:
     try:
         with ZipFile(path) as zipped:
             return zipped.testzip() is None
-    except (BadZipFile, zlib.error, EOFError, RuntimeError):
+    except BadZipFile, zlib.error, EOFError, RuntimeError:
         return False
 
 

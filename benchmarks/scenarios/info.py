@@ -7,20 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from colorfast.benchmarks.data import clevr
 from colorfast.benchmarks.data.catalog import Data, DataChoice, as_list, choose_data_sets, find_data
-from colorfast.benchmarks.data.clevr_programs import ANSWERS
-from colorfast.benchmarks.data.crop_store import open_store
-from colorfast.benchmarks.data.gqa import COLOURS
+from colorfast.benchmarks.data.clevr import reader as clevr
+from colorfast.benchmarks.data.clevr.programs import ANSWERS
+from colorfast.benchmarks.data.gqa.crop_store import open_store
+from colorfast.benchmarks.data.gqa.reader import COLOURS
 from colorfast.benchmarks.data.source import Source
-from colorfast.benchmarks.scenarios.clevr_table import (
+from colorfast.benchmarks.scenarios.clevr.table import (
     PAIR_NOVELTY,
     UNKNOWN_WORD,
     FirstPhaseSplit,
     QuestionTable,
     TransferSplit,
 )
-from colorfast.benchmarks.scenarios.gqa_split import SplitSettings, split_boxes
+from colorfast.benchmarks.scenarios.gqa.split import SplitSettings, split_boxes
 from colorfast.settings import build, resolve
 
 _SPLIT_SETTINGS: dict[str, type] = {"gqa": SplitSettings, "clevr": FirstPhaseSplit, "cogent": TransferSplit}

@@ -36,7 +36,7 @@ class Examples:
     images: np.ndarray | None = None  # where rows share images, each one's: such rows are tested together
     conditions: np.ndarray | None = None  # what a privileged model is told, if not the group
 
-    def with_conditions(self) -> "Examples":
+    def with_conditions(self) -> Examples:
         """The same table, with each x a `Conditioned`."""
 
         def inputs(rows: np.ndarray, device: torch.device) -> Conditioned:
@@ -86,7 +86,7 @@ class Scenario:
             digest.update(np.sort(rows).astype("<i8").tobytes() + b"|")
         return digest.hexdigest()[:16]
 
-    def early(self, share: float) -> "Scenario":
+    def early(self, share: float) -> Scenario:
         """The start of the stream, tested without the groups that only its remainder teaches."""
         if share == 1 or not self.experiences:
             return self

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.nn.functional import conv2d
 
-from colorfast.models.small_maps import convolve_by_taps
+from colorfast.models.cpu_fast.small_maps import convolve_by_taps
 
 
 @given(st.integers(1, 5), st.integers(1, 5), st.integers(1, 3), st.booleans())

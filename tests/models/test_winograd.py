@@ -5,7 +5,8 @@ from hypothesis import strategies as st
 from torch import nn
 from torch.nn.functional import conv2d
 
-from colorfast.models import ClassifierSettings, build_classifier, inference_copy, winograd
+from colorfast.models import ClassifierSettings, build_classifier, inference_copy
+from colorfast.models.cpu_fast import winograd
 from support import relative_error, with_trained_norms
 
 
@@ -32,7 +33,7 @@ def test_outputs_and_gradients_equal_the_direct_form(images, inputs, outputs, he
     assert relative_error(result, expected) < 2e-5
     direction = torch.randn_like(expected)
     gradients = (torch.autograd.grad((y * direction).sum(), leaves) for y in (result, expected))
-    assert max(map(relative_error, *gradients)) < 2e-5
+    assert max(map(relative_error, *gradients, strict=True)) < 2e-5
 
 
 def second_order(convolve, leaves):
@@ -53,7 +54,9 @@ def forward_mode(convolve, leaves):
 @pytest.mark.parametrize("derivative", [second_order, per_example, forward_mode])
 def test_strategies_can_take_other_derivatives(derivative):
     leaves = drawn(4, 3, 5, 56, 56)
-    assert max(map(relative_error, derivative(winograd.convolve, leaves), derivative(direct, leaves))) < 1e-4
+    assert (
+        max(map(relative_error, derivative(winograd.convolve, leaves), derivative(direct, leaves), strict=True)) < 1e-4
+    )
 
 
 @pytest.mark.parametrize(("images", "size", "short_cuts"), [(6, 224, 4 + 3 * 3), (4, 32, 4), (1, 32, 0)])
@@ -72,7 +75,9 @@ def test_a_float32_resnet_matches_float64_with_direct_convolutions(monkeypatch, 
     assert relative_error(logits, expected) < 1e-4
     assert relative_error(inference_copy(fast)(x)[-1], expected) < 1e-4
     gradients = torch.autograd.grad(logits[0], fast.parameters()), torch.autograd.grad(expected[0], exact.parameters())
-    assert max(map(relative_error, *gradients)) < 0.03  # an input that rounds across a ReLU's kink counts in full
+    assert (
+        max(map(relative_error, *gradients, strict=True)) < 0.03
+    )  # an input that rounds across a ReLU's kink counts in full
 
 
 def test_evaluation_never_leaves_stale_filters():

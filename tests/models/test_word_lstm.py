@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 from torch import nn
 from torch.nn.utils.rnn import pack_sequence
 
-from colorfast.models.word_lstm import read_words
+from colorfast.models.mac.word_lstm import read_words
 
 
 @given(st.lists(st.lists(st.integers(0, 5), min_size=1, max_size=7), min_size=1, max_size=5))

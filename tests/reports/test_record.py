@@ -11,7 +11,7 @@ import torch
 from safetensors.torch import load_file
 
 import colorfast
-from colorfast.benchmarks.harness.plan import make_plan
+from colorfast.benchmarks.harness.plan.plan import make_plan
 from colorfast.errors import UserError
 from colorfast.reports.collection import collect
 from colorfast.reports.comparison import compare

@@ -17,7 +17,7 @@ from torch.nn.functional import cosine_similarity, cross_entropy
 from colorfast.models import Classifier
 from colorfast.models.colour_histogram import colour_histogram
 from colorfast.strategies import EMA, ER, EWC, GSS, MIR, SLDA, Balanced, DERpp, LwF, Naive, Palette, Strategy
-from colorfast.strategies.memory import Reservoir
+from colorfast.strategies.core.memory import Reservoir
 from support import small_network, train
 
 

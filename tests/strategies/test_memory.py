@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import binom, chisquare
 
-from colorfast.strategies.memory import Reservoir
+from colorfast.strategies.core.memory import Reservoir
 
 
 def test_every_row_is_equally_likely_at_every_prefix():

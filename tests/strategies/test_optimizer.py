@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from colorfast.strategies.optimizer import Adam
+from colorfast.strategies.core.optimizer import Adam
 
 LAYOUTS = [torch.contiguous_format, torch.channels_last]
 

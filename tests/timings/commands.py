@@ -11,7 +11,7 @@ from timings.turns import cli, python, show
 PLAIN_PREPARE = """
 import json, pathlib, sys
 from PIL import Image
-from colorfast.benchmarks.data.gqa import COLOURS
+from colorfast.benchmarks.data.gqa.reader import COLOURS
 
 folder = pathlib.Path(sys.argv[1])
 with open(sys.argv[2], "wb") as file:

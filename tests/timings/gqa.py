@@ -24,7 +24,7 @@ def photographs(options):
 
 def regrouped(options, boxes):
     """Some of the data's coloured boxes, dealt among a few objects, so that batches are full as on the whole of GQA."""
-    from colorfast.benchmarks.data.gqa import COLOURS
+    from colorfast.benchmarks.data.gqa.reader import COLOURS
 
     source, folder = photographs(options), options.folder / "data"
     (folder / "images").mkdir(parents=True)
@@ -45,9 +45,9 @@ def stock_job(options, data, size, seed):
     """What the stock side is to do. Nothing here is timed, on either side: it includes preparing the crops."""
     from safetensors.torch import save_file
 
-    from colorfast.benchmarks.harness.plan import make_plan
-    from colorfast.benchmarks.harness.runtime import choose_device
+    from colorfast.benchmarks.harness.plan.plan import make_plan
     from colorfast.models import build_classifier
+    from colorfast.runtime import choose_device
 
     settings = OBJECTS | {"image_size": size}
     scenario = colorfast.build_scenario(SCENARIO, data=data, seed=seed, settings=settings, progress=False)
@@ -77,7 +77,7 @@ def arguments(options, data, size, out):
 
 def run_both(options, data, size, seed):
     """For each strategy, both sides' seconds: as a command, and from when the libraries have loaded."""
-    from colorfast.benchmarks.data.gqa import COLOURS
+    from colorfast.benchmarks.data.gqa.reader import COLOURS
 
     job, times = apart(stock_job, options, data, size, seed), {}
     for strategy in STRATEGIES:

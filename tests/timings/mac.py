@@ -13,11 +13,11 @@ import numpy as np
 import torch
 from torch import nn
 
-from colorfast.benchmarks.harness import runtime
-from colorfast.benchmarks.harness.evaluation import EvaluationSettings, predict
-from colorfast.benchmarks.harness.plan import QUESTION_MODELS
-from colorfast.benchmarks.scenarios.clevr import Cogent
-from colorfast.benchmarks.scenarios.clevr_inputs import QuestionInputs, shuffle_in_groups
+from colorfast import runtime
+from colorfast.benchmarks.harness.plan.plan import QUESTION_MODELS
+from colorfast.benchmarks.harness.train.evaluation import EvaluationSettings, predict
+from colorfast.benchmarks.scenarios.clevr.inputs import QuestionInputs, shuffle_in_groups
+from colorfast.benchmarks.scenarios.clevr.scenarios import Cogent
 from colorfast.benchmarks.scenarios.scenario import Examples, FirstPhase, Scenario
 from colorfast.models import build_mac, inference_copy
 from colorfast.strategies import STRATEGIES, Finetune, Naive, Trainer, TrainerSettings

@@ -15,18 +15,19 @@ from torch.nn.functional import cross_entropy
 from torch.utils.flop_counter import FlopCounterMode
 
 import colorfast
-from colorfast.benchmarks.harness import checkpoint, runtime
-from colorfast.benchmarks.harness.evaluation import EvaluationSettings
-from colorfast.benchmarks.harness.frozen import HeadSettings
-from colorfast.benchmarks.harness.networks import build_model
-from colorfast.benchmarks.harness.plan import QUESTION_MODELS, make_plan
-from colorfast.benchmarks.harness.training import train
+from colorfast import runtime
+from colorfast.benchmarks.harness.plan.plan import QUESTION_MODELS, make_plan
+from colorfast.benchmarks.harness.run.frozen_features import HeadSettings
+from colorfast.benchmarks.harness.run.networks import build_model
+from colorfast.benchmarks.harness.train import checkpoint
+from colorfast.benchmarks.harness.train.evaluation import EvaluationSettings
+from colorfast.benchmarks.harness.train.phase import train
 from colorfast.errors import UserError
 from colorfast.models import Conditioned, build_classifier, inference_copy
 from colorfast.settings import build
 from colorfast.strategies import STRATEGIES, Hypernet, Naive, Strategy, TrainerSettings
+from colorfast.strategies.core.optimizer import Adam
 from colorfast.strategies.hypernet import penalty
-from colorfast.strategies.optimizer import Adam
 from reference import plain_hypernet
 from reference.literal_mac import LiteralMac
 from reference.stock_pipeline import ResNet34

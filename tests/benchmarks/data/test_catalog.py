@@ -5,9 +5,9 @@ import pytest
 
 import colorfast
 from colorfast.benchmarks.data.catalog import find_data
-from colorfast.benchmarks.data.crop_store import open_store
-from colorfast.benchmarks.data.gqa_world import write_world
-from colorfast.benchmarks.data.shapes import PATTERNS, SHAPES, pattern_mask, shape_mask
+from colorfast.benchmarks.data.gqa.crop_store import open_store
+from colorfast.benchmarks.data.gqa.shapes import PATTERNS, SHAPES, pattern_mask, shape_mask
+from colorfast.benchmarks.data.gqa.world import write_world
 from colorfast.errors import UserError
 from support import TINY_FEATURES, box, write_gqa
 

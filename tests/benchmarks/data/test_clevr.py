@@ -11,9 +11,11 @@ from PIL import Image
 from torchvision import transforms
 
 import colorfast
-from colorfast.benchmarks.data import clevr, clevr_world, feature_store
-from colorfast.benchmarks.data.clevr_programs import ANSWERS, PAIRS, Scene, SceneObject, Step, execute
-from colorfast.benchmarks.data.question_store import open_questions
+from colorfast.benchmarks.data.clevr import feature_store
+from colorfast.benchmarks.data.clevr import reader as clevr
+from colorfast.benchmarks.data.clevr import world as clevr_world
+from colorfast.benchmarks.data.clevr.programs import ANSWERS, PAIRS, Scene, SceneObject, Step, execute
+from colorfast.benchmarks.data.clevr.question_store import open_questions
 from colorfast.benchmarks.data.source import Source
 from colorfast.errors import UserError
 from support import records, relative_error, rewrite, tiny_mac_scenario, with_trained_norms

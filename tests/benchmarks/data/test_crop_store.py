@@ -8,8 +8,9 @@ import pytest
 import torch
 from PIL import Image
 
-from colorfast.benchmarks.data import crop_store, gqa
 from colorfast.benchmarks.data.catalog import find_data
+from colorfast.benchmarks.data.gqa import crop_store
+from colorfast.benchmarks.data.gqa import reader as gqa
 from colorfast.errors import UserError
 from reference.plain_training import MEAN, STD
 from reference.stock_pipeline import Crops

@@ -10,8 +10,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from colorfast.benchmarks.data import clevr, gqa
-from colorfast.benchmarks.data.clevr_programs import ANSWERS
+from colorfast.benchmarks.data.clevr import reader as clevr
+from colorfast.benchmarks.data.clevr.programs import ANSWERS
+from colorfast.benchmarks.data.gqa import reader as gqa
 from colorfast.benchmarks.data.source import Source
 from colorfast.errors import UserError
 

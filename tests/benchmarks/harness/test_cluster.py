@@ -14,7 +14,7 @@ pytest.importorskip("ray", reason="Ray is not installed")
 STRATEGY = """
 import os, time
 from pathlib import Path
-from colorfast.benchmarks.harness import checkpoint
+from colorfast.benchmarks.harness.train import checkpoint
 from colorfast.strategies import ER
 
 class Stalling(ER):

@@ -8,7 +8,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from colorfast.benchmarks.harness.plugin_state import Codec
+from colorfast.benchmarks.harness.train.plugin_state import Codec
 
 KEYS = st.none() | st.booleans() | st.integers(-(2**130), 2**130) | st.text(max_size=3) | st.floats(allow_nan=False)
 VALUES = st.recursive(

@@ -13,9 +13,11 @@ import pytest
 from PIL import Image
 
 import colorfast
-from colorfast.benchmarks.data import crop_store, feature_store, source
+from colorfast.benchmarks.data import source
+from colorfast.benchmarks.data.clevr import feature_store
+from colorfast.benchmarks.data.gqa import crop_store
 from colorfast.benchmarks.data.images import decode_image
-from colorfast.benchmarks.harness import checkpoint, evaluation, forecast
+from colorfast.benchmarks.harness.train import checkpoint, evaluation, forecast
 from colorfast.errors import Interrupted, UserError
 from colorfast.reports.collection import collect
 from colorfast.strategies import Trainer

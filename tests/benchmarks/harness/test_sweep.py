@@ -6,7 +6,7 @@ import pytest
 from click.testing import CliRunner
 
 import colorfast
-from colorfast.benchmarks.harness.reproduce import RECIPES
+from colorfast.benchmarks.harness.sweep.reproduce import RECIPES
 from colorfast.benchmarks.scenarios.scenario import Examples
 from colorfast.cli import main
 from colorfast.errors import UserError

@@ -10,8 +10,8 @@ from avalanche.training.plugins import EvaluationPlugin
 from hypothesis import given
 from hypothesis import strategies as st
 
-from colorfast.benchmarks.harness.evaluation import predict
-from colorfast.benchmarks.scenarios.clevr_inputs import shuffle_in_groups
+from colorfast.benchmarks.harness.train.evaluation import predict
+from colorfast.benchmarks.scenarios.clevr.inputs import shuffle_in_groups
 from colorfast.models import SmacSettings, build_mac
 from support import records, rewrite, tiny_mac_scenario
 

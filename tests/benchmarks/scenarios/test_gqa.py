@@ -8,7 +8,7 @@ from avalanche.evaluation.metrics import accuracy_metrics
 from torch import nn
 
 import colorfast
-from colorfast.benchmarks.data.gqa import COLOURS
+from colorfast.benchmarks.data.gqa.reader import COLOURS
 from reference.stock_pipeline import naive
 from support import tiny_scenario
 

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from colorfast.benchmarks.scenarios.gqa_split import SplitSettings, split_boxes
-from colorfast.benchmarks.scenarios.plurals import singular_names
+from colorfast.benchmarks.scenarios.gqa.plurals import singular_names
+from colorfast.benchmarks.scenarios.gqa.split import SplitSettings, split_boxes
 
 
 def table(boxes):

@@ -1,0 +1,1 @@
+"""CLEVR's reader, its stores of questions and features, and its built-in worlds."""

@@ -1,0 +1,1 @@
+"""GQA's reader, its store of crops, and its built-in world."""

@@ -1,0 +1,51 @@
+"""A sweep's jobs as Ray tasks. Ray schedules them, and repeats those whose node is lost."""
+
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+from colorfast.benchmarks.harness.sweep.job import Job
+from colorfast.benchmarks.harness.sweep.workers import Finished
+from colorfast.errors import UserError
+from colorfast.settings import Positive, check
+
+_RETRIES = 3  # each goes on from the run's checkpoint
+
+
+def on_cluster(jobs: Sequence[Job], address: str, device: str, threads: int) -> Finished:
+    try:
+        import ray
+    except ImportError:
+        raise UserError("--ray needs Ray. Install colorfast with its extra: pip install '.[ray]'.") from None
+    if device not in ("auto", "cpu", "cuda"):
+        raise UserError(f"On Ray the device cannot be {device!r}, as Ray assigns the GPUs. Use auto, cpu or cuda.")
+    check("threads", threads, Positive)
+    if is_ours := not ray.is_initialized():
+        try:
+            ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
+        except (ConnectionError, ValueError) as error:
+            raise UserError(f"Cannot reach Ray at {address} ({error}). Start it with `ray start --head`.") from None
+    try:
+        uses_gpu = device == "cuda" or (device == "auto" and ray.cluster_resources().get("GPU", 0) > 0)
+        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+        if not any(node.get("CPU", 0) >= threads and node.get("GPU", 0) >= uses_gpu for node in nodes):
+            raise UserError(
+                f"No node at {address} has {threads} cores{' and a GPU' if uses_gpu else ''}, so no run could start. "
+                "Wait for the workers to join, or lower --threads."
+            )
+        task: Any = ray.remote(num_cpus=threads, num_gpus=int(uses_gpu), max_retries=_RETRIES)(_attempt)
+        numbers = {task.remote(job, "cuda" if uses_gpu else "cpu", threads): number for number, job in enumerate(jobs)}
+        while numbers:
+            [done], _ = ray.wait(list(numbers))
+            try:
+                answer: Any = ray.get(done)
+            except ray.exceptions.RayError as error:
+                answer = f"Ray could not finish it: {error}"
+            yield numbers.pop(done), answer
+    finally:
+        if is_ours:
+            ray.shutdown()
+
+
+def _attempt(job: Job, device: str, threads: int) -> Any:
+    return job.attempt(device, threads)

@@ -1,0 +1,1 @@
+"""One phase of training, with its tests and checkpoints."""

@@ -1,0 +1,1 @@
+"""The CLEVR and CoGenT scenarios."""

@@ -1,0 +1,84 @@
+"""From rows of the question table to what MAC takes."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+import numpy as np
+import torch
+from msgspec import Meta
+
+from colorfast.benchmarks.data.clevr.feature_store import FeatureStore, open_features
+from colorfast.benchmarks.data.source import Source
+from colorfast.benchmarks.scenarios.clevr.table import QuestionTable
+from colorfast.devices import to_device
+from colorfast.models import Questions
+from colorfast.models.features import FeatureExtractor
+from colorfast.settings import setting
+
+_IMAGES_FOR_STATISTICS = 256
+
+
+@dataclass(frozen=True, kw_only=True)
+class FeatureSettings:
+    backbone: str = setting("resnet101", "The frozen ResNet whose `layer3` gives the image features.")
+    weights: str = setting("pretrained", "The backbone's: `pretrained`, `random`, or the path of a file.")
+    image_size: Annotated[int, Meta(ge=16, le=1024)] = setting(224, "Side of the square that an image becomes.")
+
+    def features(
+        self, source: Source, table: QuestionTable, device: torch.device, progress: bool
+    ) -> list[FeatureStore]:
+        extract = FeatureExtractor(self.backbone, self.weights, device)
+        return [
+            open_features(source, store, digest, extract, self.image_size, progress=progress)
+            for store, digest in zip(table.stores, table.image_digests, strict=True)
+        ]
+
+
+class QuestionInputs:
+    """Gathers a batch, with each image in it once."""
+
+    def __init__(self, table: QuestionTable, features: list[FeatureStore]) -> None:
+        self.table, self.features = table, features
+        height, width, channels = features[0].maps.shape[1:]
+        self.feature_shape = (channels, height, width)
+        self._statistics: np.ndarray | None = None
+
+    def standardise_by(self, rows: np.ndarray) -> None:
+        """From now on, give each channel mean 0 and variance about 1 over a sample of these rows' images."""
+        images = np.unique(self.table.image[rows])
+        sample = self._maps(images[:: -(-len(images) // _IMAGES_FOR_STATISTICS)])
+        mean, variance = sample.mean(axis=(0, 1, 2), dtype=float), sample.var(axis=(0, 1, 2), dtype=float)
+        # The floor keeps a channel that is silent in the sample from blowing up elsewhere.
+        deviation = np.sqrt(variance + 0.01 * variance.mean() + 1e-12)
+        self._statistics = np.stack([mean, deviation]).astype(np.float32)
+
+    def __call__(self, rows: np.ndarray, device: torch.device) -> Questions:
+        images, image_of = np.unique(self.table.image[rows], return_inverse=True)
+        features = to_device(self._maps(images), device).float()
+        if self._statistics is not None:
+            mean, deviation = to_device(self._statistics, device)
+            features = features.sub_(mean).div_(deviation)
+        words = self.table.words[rows]
+        lengths = np.count_nonzero(words, axis=1)
+        return Questions(
+            features=features.permute(0, 3, 1, 2),
+            words=to_device(words[:, : lengths.max()].astype(np.int64), device),
+            image_of=torch.from_numpy(image_of),
+            lengths=torch.from_numpy(lengths),
+        )
+
+    def _maps(self, images: np.ndarray) -> np.ndarray:
+        """`images` must be sorted."""
+        firsts = self.table.first_images
+        by_split = np.split(images, np.searchsorted(images, firsts[1:-1]))
+        parts = zip(self.features, by_split, firsts, strict=False)
+        return np.concatenate([store.maps[own - first] for store, own, first in parts])
+
+
+def shuffle_in_groups(images: np.ndarray, size: int, random: np.random.Generator) -> np.ndarray:
+    """A random order of questions, given each one's image, in which up to `size` about an image come together."""
+    order = random.permutation(len(images))
+    order = order[np.argsort(images[order], kind="stable")]  # by image, and at random within each
+    rank_in_image = np.arange(len(order)) - np.searchsorted(images[order], images[order])
+    group = np.cumsum(rank_in_image % size == 0) - 1
+    return order[np.argsort(random.permutation(group[-1] + 1)[group], kind="stable")]

@@ -1,0 +1,142 @@
+"""The CLEVR scenarios: a long first phase of plain training and, in two of them, a little of CoGenT's condition B."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import ClassVar
+
+import numpy as np
+import torch
+from PIL import Image
+
+from colorfast.benchmarks.data.catalog import Data
+from colorfast.benchmarks.data.clevr.feature_store import read_image
+from colorfast.benchmarks.data.clevr.programs import ANSWERS
+from colorfast.benchmarks.data.clevr.question_store import QuestionStore
+from colorfast.benchmarks.data.clevr.reader import FULL_IMAGES, QUESTION_TYPES, SPLITS
+from colorfast.benchmarks.scenarios.clevr.inputs import FeatureSettings, QuestionInputs, shuffle_in_groups
+from colorfast.benchmarks.scenarios.clevr.question_only import question_only
+from colorfast.benchmarks.scenarios.clevr.table import PAIR_NOVELTY, FirstPhaseSplit, QuestionTable, TransferSplit
+from colorfast.benchmarks.scenarios.recipe import Recipe
+from colorfast.benchmarks.scenarios.scenario import Examples, FirstPhase, Scenario
+from colorfast.errors import UserError
+from colorfast.seeding import generator
+from colorfast.settings import Positive, Rate, setting
+
+_TEST_SET_OF = {"valA": "a", "valB": "b", "val": "clevr"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Clevr(FeatureSettings, FirstPhaseSplit, Recipe):
+    """Answer questions about CLEVR's scenes. One phase, also tested on A and B if CoGenT is at hand."""
+
+    image_group: Positive = setting(10, "Questions about one image that come together in the first phase.")
+    standardise: bool = setting(False, "Scale each feature channel by its statistics in the first phase.")
+
+    version = 1
+    split: ClassVar[type] = FirstPhaseSplit
+    default_model = "smac"
+    data_sets: ClassVar[tuple[str, ...]] = ("clevr",)
+    optional_data_sets: ClassVar[tuple[str, ...]] = ("cogent",)
+    defaults: ClassVar[Mapping[str, object]] = {
+        "lr": 1e-4, "batch_size": 64, "epochs": 20, "clip": 10, "eval_batch_size": 256,
+    }  # fmt: skip
+    builtin_defaults: ClassVar[Mapping[str, object]] = {
+        "backbone": "resnet18", "image_size": 112, "standardise": True,
+        "dim": 64, "steps": 3, "word_dim": 128, "dropout": 0.05, "train_words": True,
+        "position_embedding": True, "lr": 6e-4, "epochs": 8, "eval_points": 5, "eval_batch_size": 1024,
+    }  # fmt: skip
+    stream_settings: ClassVar[Mapping[str, str]] = {"epochs": "finetune_epochs", "lr": "finetune_lr"}
+
+    def load(self, data: Data, seed: int, device: torch.device, progress: bool) -> Scenario:
+        train_split = SPLITS[data.sets[0]][0]
+        test_splits = [split for split in _TEST_SET_OF if any(split in SPLITS[name] for name in data.sets)]
+        with data.source(progress=progress) as source:
+            table = QuestionTable(source, [train_split, *test_splits], progress=progress)
+            trained, validation = self.first_phase(table)
+            test_sets = {_TEST_SET_OF[split]: table.rows[split] for split in test_splits}
+            if self.evaluate_on == "validation":
+                own = _TEST_SET_OF[SPLITS[data.sets[0]][1]]
+                test_sets = {name: validation if name == own else validation[:0] for name in test_sets}
+            later = self._later_experiences(table, test_sets)
+            if not any(map(len, test_sets.values())):
+                raise UserError("The validation sets are empty, so nothing could be measured. Raise `validation`.")
+            inputs = QuestionInputs(table, self.features(source, table, device, progress))
+        if self.standardise:
+            inputs.standardise_by(trained)
+
+        examples = Examples(
+            inputs=inputs,
+            bytes_each=2 * int(np.prod(inputs.feature_shape)) + table.words[0].nbytes + 1,
+            ids=table.ids,
+            pictures=partial(_pictures, data, table),
+            vocabulary=table.vocabulary,
+            labels=table.answer,
+            label_names=ANSWERS,
+            groups=table.kind,
+            group_names=QUESTION_TYPES,
+            facets={"pairs": (table.pair_novelty(trained), PAIR_NOVELTY)},
+            images=table.image,
+            conditions=np.isin(np.arange(len(table.answer)), table.rows.get("valB", [])),
+        )
+        shuffle = partial(self._shuffle, table)
+        first_rows = shuffle(trained, generator(seed, "first phase"))
+        return Scenario(
+            examples=examples,
+            first_phase=FirstPhase(first_rows, validation, table.fingerprint(splits=1)),
+            experiences=[shuffle(rows, generator(seed, "stream")) for rows in later],
+            test_sets=test_sets,
+            blind_baselines={"question only": partial(question_only, table, trained)},
+            data=data.describe(table.fingerprint(), all(map(_is_full, table.stores))),
+            shuffle=shuffle,
+            input_sizes={"vocabulary_size": len(table.vocabulary), "feature_shape": inputs.feature_shape},
+        )
+
+    def _later_experiences(self, table: QuestionTable, test_sets: dict[str, np.ndarray]) -> list[np.ndarray]:
+        """What is trained on after the first phase, which this takes out of `test_sets`."""
+        return []
+
+    def _shuffle(self, table: QuestionTable, rows: np.ndarray, random: np.random.Generator) -> np.ndarray:
+        return rows[shuffle_in_groups(table.image[rows], self._group_size(table, rows), random)]
+
+    def _group_size(self, table: QuestionTable, rows: np.ndarray) -> int:
+        return self.image_group
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cogent(TransferSplit, Clevr):
+    """Learn CoGenT's condition A, then a little of B, where cubes and cylinders swap colours."""
+
+    finetune_epochs: Positive = setting(10, "Passes in the second phase, for every strategy.")
+    finetune_lr: Rate | None = setting(None, "Adam's learning rate in the second phase; None means lr.")
+    finetune_image_group: Positive = setting(1, "Questions about one image that come together in the second phase.")
+
+    split: ClassVar[type] = TransferSplit
+    data_sets: ClassVar[tuple[str, ...]] = ("cogent",)
+    optional_data_sets: ClassVar[tuple[str, ...]] = ()
+    builtin_defaults: ClassVar[Mapping[str, object]] = {**Clevr.builtin_defaults, "finetune_lr": 2e-4}
+
+    def _later_experiences(self, table: QuestionTable, test_sets: dict[str, np.ndarray]) -> list[np.ndarray]:
+        rows, test_sets["b"] = self.second_phase(table, validating=self.evaluate_on == "validation")
+        return [rows]
+
+    def _group_size(self, table: QuestionTable, rows: np.ndarray) -> int:
+        # An experience that goes over the first phase's data again, as `offline` does, is as long as that phase.
+        return self.image_group if rows.min() < len(table.stores[0]) else self.finetune_image_group
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClevrToCogent(Cogent):
+    """Learn CLEVR, which has every pair of shape and colour, then fine-tune on CoGenT's B all the same."""
+
+    data_sets: ClassVar[tuple[str, ...]] = ("clevr", "cogent")
+
+
+def _pictures(data: Data, table: QuestionTable, rows: np.ndarray) -> list[Image.Image]:
+    with data.source(progress=False) as source:
+        return [read_image(source, table.images[image]) for image in table.image[rows]]
+
+
+def _is_full(store: QuestionStore) -> bool:
+    """The release has ten questions about each image, less a few dozen in all."""
+    return len(store.images) == FULL_IMAGES[store.split] and 0 <= 10 * len(store.images) - len(store) < 100

@@ -1,0 +1,1 @@
+"""MAC and S-MAC."""

@@ -1,0 +1,1 @@
+"""What strategies build on: the base classes, the trainer, the replay memory and the optimisers."""
