@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 import click
 
 import colorfast
-from colorfast.errors import STRATEGY_NOTE, UserError
+from colorfast.errors import USER_CODE_NOTE, UserError
 
 _WHOLE_PROGRAM = "whole program"
 
@@ -52,7 +52,7 @@ class _Program(click.Group):
         except BrokenPipeError:
             raise  # click exits quietly
         except OSError as error:
-            if STRATEGY_NOTE in getattr(error, "__notes__", ()):
+            if USER_CODE_NOTE in getattr(error, "__notes__", ()):
                 raise
             raise click.ClickException(f"{error}. Check the path, its permissions and the free space.") from None
 

@@ -53,6 +53,10 @@ def module_digests(*modules: str) -> dict[str, str]:
     return dict(sorted(digests.items()))
 
 
+def source_digest(source: bytes) -> str:
+    return _read(source)[0]
+
+
 def parse_without_docstrings(source: bytes) -> ast.Module:
     return ast.parse(source, optimize=2)
 

@@ -15,7 +15,7 @@ class NoRoom(UserError):
 
 
 class Interrupted(KeyboardInterrupt):
-    """SIGINT or SIGTERM, whose number is its argument."""
+    """SIGINT, SIGTERM or SIGHUP, whose number is its argument."""
 
 
 def unknown_name(kind: str, name: str, known: Collection[str], cure: str | None = None) -> UserError:
@@ -26,16 +26,17 @@ def unknown_name(kind: str, name: str, known: Collection[str], cure: str | None 
     return UserError(f"Unknown {kind} {name!r}.{suggestion} {cure}")
 
 
-STRATEGY_NOTE = "The error above arose in the strategy's own code."
+USER_CODE_NOTE = "The error above arose in your own code."
 
 
 @contextmanager
-def blaming_strategy(files: Collection[str]) -> Iterator[None]:
+def blaming_user_code(files: Collection[str]) -> Iterator[None]:
     """Mark an exception that passed through one of `files`, so that the CLI shows its traceback whatever its type."""
     try:
         yield
     except Exception as error:
-        frames = walk_tb(error.__traceback__)
-        if not isinstance(error, UserError) and any(frame.f_code.co_filename in files for frame, _ in frames):
-            error.add_note(STRATEGY_NOTE)
+        is_from_user = any(frame.f_code.co_filename in files for frame, _ in walk_tb(error.__traceback__))
+        is_marked = USER_CODE_NOTE in getattr(error, "__notes__", ())
+        if is_from_user and not is_marked and not isinstance(error, UserError):
+            error.add_note(USER_CODE_NOTE)
         raise

@@ -5,9 +5,9 @@ import platform
 import random
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from importlib.metadata import version
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import psutil
@@ -18,6 +18,8 @@ import colorfast
 from colorfast.errors import UserError
 from colorfast.seeding import torch_seed
 
+CPU = torch.device("cpu")
+PRECISION = "ieee"
 _LIBRARIES = ("avalanche-lib", "numpy", "pandas", "pillow", "timm", "torch", "torchvision")
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from glibc's malloc.h
 
@@ -37,29 +39,57 @@ def choose_device(name: str) -> torch.device:
 
 @contextmanager
 def fast_and_repeatable() -> Iterator[None]:
-    """Enter this before torch starts its threads, which take the denormal mode from their parent."""
+    """The same arithmetic whatever the caller has set. Enter this before torch starts its threads, which take the
+    denormal mode from their parent."""
     _keep_freed_memory()
-    was_flushing = sys.float_info.min / 2 == 0
-    torch.set_flush_denormal(True)  # arithmetic on numbers under 1e-38 is many times slower
-    try:
-        # TF32 keeps 10 bits of each factor, so with it a GPU would not do the mathematics of a CPU.
-        with torch.backends.cudnn.flags(enabled=True, benchmark=False, deterministic=True, allow_tf32=False):
-            yield
-    finally:
-        torch.set_flush_denormal(was_flushing)
+    backends: Any = torch.backends
+    cudnn, mkldnn = backends.cudnn, backends.mkldnn
+    switches: list[tuple[Any, str, object]] = [(cudnn, "benchmark", False), (cudnn, "deterministic", True)]
+    # "ieee" is full float32. TF32 and bfloat16 keep at most 10 bits of each factor.
+    for operation in (backends.cuda.matmul, cudnn.conv, cudnn.rnn, mkldnn.matmul, mkldnn.conv, mkldnn.rnn):
+        switches.append((operation, "fp32_precision", PRECISION))
+    with ExitStack() as undo:
+        for owner, name, value in switches:
+            undo.callback(setattr, owner, name, getattr(owner, name))
+            setattr(owner, name, value)
+        undo.callback(torch.set_flush_denormal, sys.float_info.min / 2 == 0)
+        torch.set_flush_denormal(True)  # arithmetic on numbers under 1e-38 is many times slower
+        undo.enter_context(torch.inference_mode(False))  # which also turns gradients on
+        for device_type in ("cpu", "cuda"):
+            undo.callback(torch.set_autocast_enabled, device_type, torch.is_autocast_enabled(device_type))
+            torch.set_autocast_enabled(device_type, False)
+        yield
+
+
+class RandomState(NamedTuple):
+    """The global generators of Python, NumPy and torch."""
+
+    python: Any
+    numpy: Any
+    cpu: torch.Tensor
+    accelerator: torch.Tensor | None
+
+    @classmethod
+    def now(cls, device: torch.device) -> Self:
+        accelerator = None if device.type == "cpu" else torch.get_device_module(device).get_rng_state(device)
+        return cls(random.getstate(), np.random.get_state(), torch.get_rng_state(), accelerator)
+
+    def restore(self, device: torch.device) -> None:
+        random.setstate(self.python)
+        np.random.set_state(self.numpy)
+        torch.set_rng_state(self.cpu)
+        if self.accelerator is not None:
+            torch.get_device_module(device).set_rng_state(self.accelerator, device)
 
 
 @contextmanager
-def private_randomness(device: torch.device) -> Iterator[None]:
-    """The global generators of torch, NumPy and Python are put back afterwards."""
-    for_python, for_numpy = random.getstate(), np.random.get_state()
-    accelerator: dict[str, Any] = {} if device.type == "cpu" else {"device_type": device.type}
+def private_randomness(device: torch.device = CPU) -> Iterator[None]:
+    """The global generators are put back afterwards."""
+    state = RandomState.now(device)
     try:
-        with torch.random.fork_rng(devices=[device] if accelerator else [], **accelerator):
-            yield
+        yield
     finally:
-        random.setstate(for_python)
-        np.random.set_state(for_numpy)
+        state.restore(device)
 
 
 @contextmanager
@@ -73,10 +103,12 @@ def explaining_compiler() -> Iterator[None]:
         ) from None
 
 
-def seed_globals(seed: int, purpose: str) -> None:
-    """For dropout, and for plugins that have no generator of their own."""
+def seed_globals(seed: int, purpose: str, device: torch.device = CPU) -> None:
+    """For dropout, and for code that has no generator of its own."""
     number = torch_seed(seed, purpose)
-    torch.manual_seed(number)
+    torch.default_generator.manual_seed(number)
+    if device.type != "cpu":
+        torch.manual_seed(number)
     random.seed(number)
     np.random.seed(number % 2**32)
 
@@ -99,6 +131,7 @@ def environment(device: torch.device) -> dict[str, Any]:
     return {
         "versions": versions | {name: version(name) for name in _LIBRARIES},
         "device": torch.cuda.get_device_name(device) if device.type == "cuda" else device.type,
+        "precision": PRECISION,
         "threads": torch.get_num_threads(),
     }
 

@@ -1,5 +1,6 @@
 """The networks that strategies train."""
 
+from colorfast.models.base import Model, ModelRequest
 from colorfast.models.classifier import Classifier, ClassifierSettings, build_classifier
 from colorfast.models.conditioned import Conditioned, ConditionedHead, Embeddings
 from colorfast.models.hypernetwork import Hypernetwork
@@ -16,6 +17,8 @@ __all__ = [
     "Hypernetwork",
     "MacNetwork",
     "MacSettings",
+    "Model",
+    "ModelRequest",
     "Questions",
     "SmacSettings",
     "build_classifier",

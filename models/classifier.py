@@ -16,7 +16,7 @@ from colorfast.seeding import torch_seed
 from colorfast.settings import setting
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True, eq=False)
 class ClassifierSettings:
     """An ImageNet-pretrained backbone with a new last layer."""
 

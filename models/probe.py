@@ -1,12 +1,15 @@
 """One linear layer over a frozen network."""
 
+from copy import deepcopy
 from typing import Any, Literal
 
 from timm.models.resnet import ResNet
 from torch import Tensor, nn
 
 from colorfast.errors import UserError
+from colorfast.models.classifier import Classifier
 from colorfast.models.inference import Frozen
+from colorfast.models.last_layer import BeforeLastLayer, last_linear_layer
 from colorfast.models.mac.network import MacNetwork
 
 Stage = Literal["auto", "layer1", "layer2", "layer3", "last"]
@@ -19,6 +22,9 @@ class Probe(nn.Module):
         super().__init__()
         if isinstance(model, MacNetwork):
             last = model.output.pop(-1)
+        elif not isinstance(model, Classifier):
+            last = deepcopy(last_linear_layer(model))
+            model = BeforeLastLayer(model)
         else:
             last = model.network.get_classifier()
             if stage != "last" and _is_resnet(model):
@@ -41,9 +47,9 @@ class Probe(nn.Module):
 def check_stage(model: Any, stage: Stage) -> None:
     if stage not in ("auto", "last") and not _is_resnet(model):
         raise UserError(f"stage={stage} is a ResNet's, and this model is not one. Use stage=last.")
-    if not isinstance(model, MacNetwork) and type(model.network.get_classifier()) is not nn.Linear:
+    if isinstance(model, Classifier) and type(model.network.get_classifier()) is not nn.Linear:
         raise UserError("This model does not end in one linear layer. Choose another, such as resnet34.")
 
 
 def _is_resnet(model: nn.Module) -> bool:
-    return type(getattr(model, "network", None)) is ResNet
+    return isinstance(model, Classifier) and type(model.network) is ResNet

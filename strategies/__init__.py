@@ -4,7 +4,8 @@ from colorfast.settings import setting
 from colorfast.strategies.agem import AGEM
 from colorfast.strategies.balanced import Balanced
 from colorfast.strategies.core.base import MemoryStrategy, Request, Strategy
-from colorfast.strategies.core.trainer import Trainer, TrainerSettings
+from colorfast.strategies.core.recipe import TrainerSettings
+from colorfast.strategies.core.trainer import Trainer
 from colorfast.strategies.derpp import DERpp
 from colorfast.strategies.ema import EMA
 from colorfast.strategies.er import ER

@@ -25,21 +25,23 @@ class Balanced(ER):
 
     def remember(self, trainer: Trainer, rows: np.ndarray) -> None:
         memory = trainer.memory
+        if not memory.capacity:
+            return
         classes = trainer.examples.labels if self.balance == "label" else trainer.examples.groups
-        for row, own in zip(rows.tolist(), classes[rows].tolist(), strict=True) if memory.capacity else ():
-            self.arrived[own] += 1
-            slots = self.slots.setdefault(own, [])
+        for row, row_class in zip(rows.tolist(), classes[rows].tolist(), strict=True):
+            self.arrived[row_class] += 1
+            slots = self.slots.setdefault(row_class, [])
             if len(memory) < memory.capacity:
                 slots.append(len(memory))
                 memory.rows.append(row)
                 continue
-            if own not in self.full:
+            if row_class not in self.full:
                 most = max(map(len, self.slots.values()))
-                largest = [other for other, theirs in self.slots.items() if len(theirs) == most]
+                largest = [other for other, other_slots in self.slots.items() if len(other_slots) == most]
                 self.full.update(largest)
-            if own not in self.full:
-                theirs = self.slots[int(self.random.choice(largest))]
-                slots.append(theirs.pop(self.random.integers(len(theirs))))
+            if row_class not in self.full:
+                donor_slots = self.slots[int(self.random.choice(largest))]
+                slots.append(donor_slots.pop(self.random.integers(len(donor_slots))))
                 memory.rows[slots[-1]] = row
-            elif (draw := self.random.integers(self.arrived[own])) < len(slots):
+            elif (draw := self.random.integers(self.arrived[row_class])) < len(slots):
                 memory.rows[slots[draw]] = row

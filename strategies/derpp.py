@@ -28,19 +28,26 @@ class DERpp(MemoryStrategy):
         self.logits: dict[int, Tensor] = {}
 
     def before_backward(self, trainer: Trainer, **kwargs: Any) -> None:
-        if len(trainer.memory):
-            if not self.logits:  # a first phase filled the memory: its examples get the logits that it ended with
-                with trainer.as_tested(), torch.no_grad():
-                    for rows, (x, _, _) in trainer.batches(trainer.memory.rows):
-                        self.logits.update(zip(rows.tolist(), trainer.model(x), strict=True))
-            first, second = (trainer.memory.sample(self.replay_size or trainer.train_mb_size) for _ in range(2))
-            x, y, _ = trainer.fetch(np.concatenate([first, second]))
-            on_first, on_second = trainer.model(x).chunk(2)
-            trainer.loss += self.der_alpha * mse_loss(on_first, torch.stack([self.logits[row] for row in first]))
-            trainer.loss += self.der_beta * cross_entropy(on_second, y[len(first) :])
+        if not len(trainer.memory):
+            return
+        if len(self.logits) < len(trainer.memory):
+            self._add_missing_logits(trainer)
+        first, second = (trainer.memory.sample(self.replay_size or trainer.train_mb_size) for _ in range(2))
+        x, y, _ = trainer.fetch(np.concatenate([first, second]))
+        on_first, on_second = trainer.model(x).chunk(2)
+        trainer.loss += self.der_alpha * mse_loss(on_first, torch.stack([self.logits[row] for row in first]))
+        trainer.loss += self.der_beta * cross_entropy(on_second, y[len(first) :])
 
     def after_update(self, trainer: Trainer, **kwargs: Any) -> None:
-        arrived = dict(zip(trainer.mb_rows.tolist(), trainer.mb_output.detach(), strict=False))
-        self.logits = {
-            row: self.logits[row] if row in self.logits else arrived[row].clone() for row in trainer.memory.rows
-        }
+        for row, logits in zip(trainer.mb_rows.tolist(), trainer.mb_output.detach(), strict=False):
+            self.logits.setdefault(row, logits.clone())
+
+    def after_training_iteration(self, trainer: Trainer, **kwargs: Any) -> None:
+        self.logits = {row: self.logits[row] for row in trainer.memory.rows if row in self.logits}
+
+    @torch.no_grad()
+    def _add_missing_logits(self, trainer: Trainer) -> None:
+        """Examples of a first phase, or of a skipped step, get the logits that they have now."""
+        with trainer.as_tested():
+            for rows, (x, _, _) in trainer.batches([row for row in trainer.memory.rows if row not in self.logits]):
+                self.logits.update(zip(rows.tolist(), trainer.model(x), strict=True))

@@ -12,11 +12,11 @@ class Finetune(Strategy):
     """Start each experience with a fresh optimiser, and pass over it several times."""
 
     finetune_epochs: Positive = setting(3, "Passes over each experience.", shared=True)
-    finetune_lr: Rate | None = setting(None, "Adam's learning rate; None means lr.", shared=True)
+    finetune_lr: Rate | None = setting(None, "The learning rate; None means lr.", shared=True)
     frozen: str = setting("", "Layers that are not trained, by name, joined by +: conv1+bn1+layer1.")
 
     def refusal(self, request: Request) -> str | None:
-        if request.scenario.startswith("gqa") and request.settings["epochs"] not in (1, self.finetune_epochs):
+        if not request.has_first_phase and request.settings["epochs"] not in (1, self.finetune_epochs):
             return "it does not use `epochs`. Set `finetune_epochs` instead"
         return None
 
@@ -31,7 +31,7 @@ class Finetune(Strategy):
         self._frozen_layers(trainer.model).requires_grad_(False)
 
     def before_training_exp(self, trainer: Trainer, **kwargs: Any) -> None:
-        trainer.optimizer.state.clear()  # Adam's moments and step count
+        trainer.optimizer.state.clear()  # such as Adam's moments and step count
 
     def _frozen_layers(self, model: nn.Module) -> nn.Module:
         layers = {name.removeprefix("network."): layer for name, layer in model.named_modules()}

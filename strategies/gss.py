@@ -56,5 +56,5 @@ class GSS(ER):
 
 def _direction(trainer: Trainer, rows: Sequence[int] | np.ndarray) -> Tensor:
     with trainer.as_tested():
-        gradient = trainer.gradient_on(trainer.fetch(rows), list(trainer.trainable().values()))
+        gradient = trainer.gradient_on(trainer.fetch(rows, augment=False), list(trainer.trainable().values()))
     return normalize(torch.cat([part.flatten() for part in gradient]), dim=0)

@@ -34,10 +34,9 @@ class LwF(Strategy):
             with torch.no_grad():
                 taught = self.teacher(trainer.mb_x)
             labels = to_device(np.array(self.labels), trainer.device)
-            own, target = (
-                (logits[:, labels] / self.temperature).log_softmax(dim=1) for logits in (trainer.mb_output, taught)
-            )
-            trainer.loss += self.lwf_alpha * kl_div(own, target, reduction="batchmean", log_target=True)
+            student = (trainer.mb_output[:, labels] / self.temperature).log_softmax(dim=1)
+            teacher = (taught[:, labels] / self.temperature).log_softmax(dim=1)
+            trainer.loss += self.lwf_alpha * kl_div(student, teacher, reduction="batchmean", log_target=True)
 
     def after_training_exp(self, trainer: Trainer, **kwargs: Any) -> None:
         self.teacher = deepcopy(trainer.model).eval()

@@ -33,10 +33,12 @@ class Palette(EMA, ER):
             return "it needs an image's pixels, and this run has only features. Use er+ema"
         return None
 
+    def before_training(self, trainer: Trainer, **kwargs: Any) -> None:
+        super().before_training(trainer)
+        self.sums = LinearSums(WIDTH, len(trainer.label_names), trainer.device)
+
     def after_forward(self, trainer: Trainer, **kwargs: Any) -> None:
-        if trainer.examples_trained == 0:
-            self.sums = LinearSums(WIDTH, trainer.mb_output.shape[1], trainer.device)
-        if trainer.position.epoch == 0:
+        if trainer.is_new_batch:
             arrived = len(trainer.mb_rows)
             self.sums.add(colour_histogram(trainer.mb_x[:arrived]), trainer.mb_y[:arrived])
 

@@ -48,7 +48,7 @@ class SLDA(Strategy):
         if trainer.examples_trained == 0:
             for _, (x, y, _) in trainer.batches(trainer.first_phase_rows):
                 self.sums.add(trainer.model.trunk(x), y)
-        if trainer.position.epoch == 0:
+        if trainer.is_new_batch:
             self.sums.add(trainer.model.features, trainer.mb_y)
 
     def tested_model(self, model: Any) -> nn.Module:

@@ -20,7 +20,7 @@ from colorfast.settings import Share, Width, setting
 VERSION = 1  # raise it with any change to the models' mathematics or initial weights
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True, eq=False)
 class SmacSettings:
     """Simplified MAC: attends to words, then to the image, for several steps."""
 
@@ -37,7 +37,7 @@ class SmacSettings:
         return cells.SmacControl(self.dim), cells.SmacRead(self.dim), cells.SmacWrite(self.dim)
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True, eq=False)
 class MacSettings(SmacSettings):
     """The original cell, with about twice S-MAC's parameters."""
 

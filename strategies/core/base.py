@@ -1,17 +1,18 @@
 """What every strategy is: an Avalanche plugin whose fields are its settings."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, dataclass_transform
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 from avalanche.core import SupervisedPlugin
 from torch import nn
 
-from colorfast.settings import NonNegative, setting
+from colorfast.settings import Configurable, NonNegative, setting
 
 if TYPE_CHECKING:
     from colorfast.strategies.core.trainer import Trainer
+
+HOOKS = [name for name in dir(SupervisedPlugin) if name.startswith(("before_", "after_"))]
 
 
 class Request(NamedTuple):
@@ -21,33 +22,28 @@ class Request(NamedTuple):
     model: str
     settings: Mapping[str, Any]
     partners: Sequence[str]  # the other strategies in a+b
+    has_first_phase: bool = False
 
 
-@dataclass_transform(kw_only_default=True, eq_default=False)
-class Strategy(SupervisedPlugin):
+class Strategy(Configurable, SupervisedPlugin, is_base=True):
     """Override Avalanche's `before_*` and `after_*` training hooks. Each receives the `Trainer`.
 
-    Whatever the hooks keep in attributes is saved with the run.
+    Whatever the hooks keep is saved in the run's checkpoints.
     """
 
     # Other defaults for the run's settings.
     defaults: ClassVar[Mapping[str, object]] = {}
     # (low, high) for each setting that `tune` should search, besides lr. None for lr leaves that out.
     search: ClassVar[Mapping[str, tuple[float, float] | None]] = {}
-    # What the strategy is allowed, beyond what the harness can see: boundaries, passes and stored examples.
+    # What the strategy is allowed, beyond what the harness detects.
     privileges: Sequence[str] = ()
     # Whether each input should come with its object or condition, as a `Conditioned`.
     needs_conditions = False
-    # The strategy's own generator, seeded by the run. It is there from `before_training` on.
+    # Whether each step should set `trainer.mb_features`.
+    needs_features = False
+    # From `before_training` on: the strategy's own generator, seeded by the run, and its trainer.
     random: np.random.Generator
-    has_own_constructor: ClassVar = True
-
-    def __init_subclass__(cls, **kwargs: Any) -> None:
-        super().__init_subclass__(**kwargs)
-        # A constructor that someone wrote is kept, and inherited, in place of one made from the fields.
-        written = (base for base in cls.__mro__ if "__init__" in vars(base) and base not in Strategy.__mro__)
-        cls.has_own_constructor = any(vars(base).get("has_own_constructor", True) for base in written)
-        dataclass(cls, init=not cls.has_own_constructor, kw_only=True, eq=False)
+    trainer: Trainer
 
     def refusal(self, request: Request) -> str | None:
         """Why this run makes no sense, if it does not. It is asked before any work."""
@@ -63,22 +59,27 @@ class Strategy(SupervisedPlugin):
     def arrange(
         self, experiences: list[np.ndarray], earlier: np.ndarray, shuffle: Callable[[np.ndarray], np.ndarray]
     ) -> list[np.ndarray]:
-        """The stream to train on, as rows. Only a bound such as `offline` has reason to change it.
+        """The stream to train on, as rows. A strategy that changes it, such as `offline`, is not ranked.
 
         `earlier` holds the rows of the first phase, if there was one.
         """
         return experiences
 
     def tested_model(self, model: nn.Module) -> nn.Module:
-        """The network to test and save in place of `model`. Neither `model` nor the strategy may change."""
+        """The network to test and save in place of `model`. Nothing that it does reaches later training."""
         return model
 
 
 class MemoryStrategy(Strategy):
-    """A strategy that reads `trainer.memory`."""
+    """A strategy that reads `trainer.memory`, the replay buffer."""
 
     memory: NonNegative = setting(100, "The most examples that the memory holds.", shared=True)
 
     def remember(self, trainer: Trainer, rows: np.ndarray) -> None:
         """Offer the memory rows that have just been trained on for the first time."""
         trainer.memory.add(rows)
+
+
+def overrides(kind: type, method: str) -> bool:
+    """Whether a plugin's class replaces one of the hooks or methods above."""
+    return getattr(kind, method, None) not in (None, getattr(MemoryStrategy, method))

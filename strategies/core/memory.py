@@ -1,7 +1,6 @@
 """The replay memory."""
 
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 
@@ -26,7 +25,9 @@ class Reservoir:
         return len(self.rows)
 
     def add(self, rows: Iterable[int]) -> None:
-        for row in rows if self.capacity else ():
+        if not self.capacity:
+            return
+        for row in rows:
             self.arrived += 1
             if len(self.rows) < self.capacity:
                 self.rows.append(int(row))
@@ -37,11 +38,3 @@ class Reservoir:
         """`count` different rows, drawn afresh, or all of them if there are fewer."""
         slots = self._reading.choice(len(self), min(count, len(self)), replace=False)
         return np.array([self.rows[slot] for slot in slots], dtype=int)
-
-    def state_dict(self) -> dict[str, Any]:
-        generators = [self._keeping.bit_generator.state, self._reading.bit_generator.state]
-        return {"rows": list(self.rows), "arrived": self.arrived, "generators": generators}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.rows, self.arrived = list(state["rows"]), state["arrived"]
-        self._keeping.bit_generator.state, self._reading.bit_generator.state = state["generators"]

@@ -15,7 +15,7 @@ class Adam(torch.optim.Adam):
 
     def _init_group(self, group: Any, parameters: list[Tensor], gradients: list[Tensor], *others: Any) -> Any:
         has_complex = super()._init_group(group, parameters, gradients, *others)
-        moments = [own for own in others[:3] if own]
+        moments = [tensors for tensors in others[:3] if tensors]
         for index, parameter in enumerate(parameters):
             if not parameter.is_contiguous():
                 order = memory_order(parameter)
@@ -23,6 +23,10 @@ class Adam(torch.optim.Adam):
                     tensors[index] = tensors[index].permute(order)
             gradients[index] = gradients[index].contiguous()
         return has_complex
+
+
+class AdamW(Adam, torch.optim.AdamW):
+    """The same, with weight decay decoupled from the gradient."""
 
 
 def memory_order(tensor: Tensor) -> list[int]:

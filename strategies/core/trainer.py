@@ -1,141 +1,101 @@
-"""The one training loop: Avalanche's supervised template, fed a batch at a time."""
+"""What a strategy's hooks can ask of the trainer. docs/strategy-api.md lists it all."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, NamedTuple, Protocol
+from pathlib import Path
+from typing import Any, Self, SupportsFloat
 
 import numpy as np
 import torch
-from avalanche.core import BasePlugin
-from avalanche.logging import BaseLogger
-from avalanche.training.plugins import EvaluationPlugin
-from avalanche.training.templates import SupervisedTemplate
+from avalanche.models import avalanche_forward
 from torch import Tensor, nn
 
 from colorfast.errors import UserError
-from colorfast.seeding import Shuffle, generator, permute
-from colorfast.settings import Positive, Rate, setting
-from colorfast.strategies.core.base import MemoryStrategy, Strategy
+from colorfast.models.last_layer import last_linear_layer, with_features
+from colorfast.seeding import generator
+from colorfast.strategies.core.augmentation import augmented
+from colorfast.strategies.core.base import Strategy
+from colorfast.strategies.core.loop import Loop
 from colorfast.strategies.core.memory import Reservoir
-from colorfast.strategies.core.optimizer import Adam
 
-_STEPS_BETWEEN_CHECKS = 200
-
-
-@dataclass(frozen=True, kw_only=True)
-class TrainerSettings:
-    """Adam on the cross-entropy loss."""
-
-    lr: Rate = setting(5e-5, "Adam's learning rate.")
-    batch_size: Positive = setting(32, "Stream examples in a step. A batch never spans two experiences.")
-    epochs: Positive = setting(1, "Passes over each experience; in a scenario with a first phase, over that.")
-    clip: Rate | None = setting(None, "Limit each element of the gradient to this size, just before the step.")
+Rows = Sequence[int] | np.ndarray
 
 
-class Table(Protocol):
-    """A scenario's examples, by row."""
-
-    @property
-    def labels(self) -> np.ndarray: ...
-    @property
-    def groups(self) -> np.ndarray: ...
-    def batch(self, rows: np.ndarray, device: torch.device) -> list[Any]: ...
-
-
-class Position(NamedTuple):
-    experience: int = 0
-    epoch: int = 0
-    step: int = 0  # steps finished in this epoch
-
-
-class Trainer(SupervisedTemplate):
-    """Trains on a scenario's `train_stream`, in the scenario's order. docs/strategy-api.md lists what it offers.
-
-    With `first_phase_rows`, experience 0 has been trained already: plugins see it begin and end, with no steps.
-    """
-
-    def __init__(
-        self,
-        *,
-        model: nn.Module,
-        examples: Table,
-        settings: TrainerSettings,
-        plugins: Sequence[BasePlugin],
-        seed: int,
-        device: torch.device,
-        shuffle: Shuffle = permute,
-        first_phase_rows: np.ndarray | None = None,
-    ) -> None:
-        model.to(device)
-        super().__init__(
-            model=model,
-            optimizer=Adam(model.parameters(), settings.lr, fused=True),
-            criterion=nn.CrossEntropyLoss(),
-            train_mb_size=settings.batch_size,
-            train_epochs=settings.epochs,
-            device=device,
-            plugins=list(plugins),
-            evaluator=EvaluationPlugin(loggers=BaseLogger()),  # silent: the harness does the measuring
-        )
-        self.make_optimizer()  # now, or Avalanche would do it at the first experience and wipe any loaded state
-        self.examples = examples
-        self.shuffle = shuffle
-        self.clip = settings.clip
-        self.seed = seed
-        self.first_phase_rows = np.empty(0, int) if first_phase_rows is None else first_phase_rows
-        self.strategies = list(plugins)  # without the plugins that Avalanche and the harness add
-        for plugin in plugins:
+class Trainer(Loop):
+    def __init__(self, *, folder: Path = Path(), **options: Any) -> None:
+        super().__init__(**options)
+        self.folder = folder  # the run's, where a strategy may write files
+        self.logged: list[tuple[int, str, float]] = []
+        self._replay_augmentation = generator(self.seed, "replay augmentation")
+        for plugin in self.strategies:
             if isinstance(plugin, Strategy):
-                plugin.random = generator(seed, f"strategy {type(plugin).__name__}")
-        readers = [plugin for plugin in plugins if isinstance(plugin, MemoryStrategy)]
-        self.reservoir = Reservoir(max((plugin.memory for plugin in readers), default=0), seed)
-        self._keeper = max(readers, key=lambda plugin: has_own_memory_policy(type(plugin)), default=None)
-        self.mb_rows = np.empty(0, int)  # the stream's rows in this step, without any replayed
-        self.examples_trained = 0  # stream examples, counted again in each pass
-        self.position = Position()
-        self._all_finite = torch.ones((), dtype=torch.bool, device=device)
-        self.start = Position()  # a resumed run skips what comes before this
+                plugin.random = generator(self.seed, f"strategy {type(plugin).__name__}")
+                plugin.trainer = self
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """A copy of a strategy, or of a model with a strategy's hook on it, keeps the one trainer."""
+        return self
 
     @property
     def memory(self) -> Reservoir:
-        if self._keeper is None:
+        if self._memory_keeper is None:
             raise UserError("The strategy reads a memory that it has not asked for. Derive it from MemoryStrategy.")
         return self.reservoir
 
     @property
-    def experience_rows(self) -> np.ndarray:
-        """The rows of the current experience. Until it has ended, some have not arrived."""
-        return self.first_phase_rows if self.in_first_phase else self.dataloader.rows
+    def label_names(self) -> Sequence[str]:
+        return self.examples.label_names
 
     @property
-    def in_first_phase(self) -> bool:
-        return len(self.first_phase_rows) > 0 and self.position.experience == 0
+    def is_new_batch(self) -> bool:
+        """Whether this is the first step on `mb_rows`, and not a later pass or a repeat."""
+        return self.position.epoch == 0 and self.update == 0
+
+    @property
+    def last_layer(self) -> nn.Linear:
+        return last_linear_layer(self.model)
 
     def trainable(self) -> dict[str, nn.Parameter]:
         return {name: parameter for name, parameter in self.model.named_parameters() if parameter.requires_grad}
 
-    def fetch(self, rows: Sequence[int] | np.ndarray) -> list[Any]:
-        """The batch [x, y, t] of these rows, on the device."""
-        return self.examples.batch(np.asarray(rows), self.device)
+    def fetch(self, rows: Rows, *, augment: bool = True) -> list[Any]:
+        """The batch [x, y, t] of these rows, on the device, with the run's augmentation."""
+        x, y, t = self.examples.batch(np.asarray(rows), self.device)
+        return [self.augment(x) if augment else x, y, t]
 
-    def batches(self, rows: Sequence[int] | np.ndarray) -> Iterator[tuple[np.ndarray, list[Any]]]:
+    def augment(self, x: Any) -> Any:
+        """`x` after a new draw of the run's augmentation."""
+        return augmented(x, self._transforms, self._replay_augmentation)
+
+    def batches(self, rows: Rows, *, augment: bool = False) -> Iterator[tuple[np.ndarray, list[Any]]]:
         """Many rows, `batch_size` at a time: each part and its batch."""
         for start in range(0, len(rows), self.train_mb_size):
             part = np.asarray(rows[start : start + self.train_mb_size])
-            yield part, self.fetch(part)
+            yield part, self.fetch(part, augment=augment)
 
     def replay(self, count: int | None = None) -> list[Any]:
         """A batch from the memory: `count` examples, by default `batch_size`, or all it holds."""
         return self.fetch(self.memory.sample(count or self.train_mb_size))
 
+    def features(self, x: Any, model: nn.Module | None = None) -> Tensor:
+        """The input of the last layer, [examples, width], in the trained model or in another such as a teacher."""
+        network = self.model if model is None else model
+        return with_features(network, lambda: network(x))[1]
+
+    def log(self, name: str, value: SupportsFloat) -> None:
+        """Record a number at this place in the stream. The finished run has it in `logged`."""
+        try:
+            number = float(value.detach() if isinstance(value, Tensor) else value)
+        except TypeError, ValueError, RuntimeError:
+            raise UserError(f"trainer.log takes one number, and {name!r} is not one. Log its mean.") from None
+        self.logged.append((self.examples_trained, str(name), number))
+
     def gradient_on(self, batch: list[Any], parameters: Sequence[Tensor]) -> Sequence[Tensor]:
         """The loss's gradient on another batch. It leaves `.grad` and BatchNorm's statistics as they were."""
         buffers = dict(self.model.named_buffers())
         kept = {name: buffer.clone() for name, buffer in buffers.items()}
-        loss = self._criterion(self.model(batch[0]), batch[1])
+        loss = self._criterion(avalanche_forward(self.model, batch[0], batch[-1]), batch[1])
         gradient = torch.autograd.grad(loss, parameters, materialize_grads=True)
         for name, buffer in buffers.items():
             buffer.data.copy_(kept[name])  # through .data, or autograd would disown the step's own graph
@@ -147,12 +107,13 @@ class Trainer(SupervisedTemplate):
         ahead: dict[str, Tensor] = {name: deepcopy(parameters[name]) for name in gradient}
         for name, copy in ahead.items():
             copy.grad = gradient[name].clamp(-self.clip, self.clip) if self.clip else gradient[name]
-        groups = [group | {"params": []} for group in self.optimizer.param_groups]
-        originals = {parameters[name]: copy for name, copy in ahead.items()}
-        for own, group in zip(groups, self.optimizer.param_groups, strict=True):
-            own["params"] += [originals[parameter] for parameter in group["params"] if parameter in originals]
+        copy_of = {parameters[name]: copy for name, copy in ahead.items()}
+        groups = [
+            group | {"params": [copy_of[parameter] for parameter in group["params"] if parameter in copy_of]}
+            for group in self.optimizer.param_groups
+        ]
         optimizer = type(self.optimizer)(groups)
-        for parameter, copy in originals.items():
+        for parameter, copy in copy_of.items():
             optimizer.state[copy] = deepcopy(self.optimizer.state.get(parameter, {}))
         optimizer.step()
         return ahead
@@ -175,88 +136,6 @@ class Trainer(SupervisedTemplate):
         for plugin in self.strategies:
             if isinstance(plugin, Strategy):
                 model = plugin.tested_model(model)
+                if not isinstance(model, nn.Module):
+                    raise UserError(f"{type(plugin).__name__}.tested_model must return the nn.Module to test.")
         return model
-
-    def check_losses(self) -> None:
-        """It waits for the device, so a GPU is asked only now and then, and before anything is saved."""
-        if not self._all_finite:
-            raise UserError(
-                f"The loss became NaN or infinite within {self.examples_trained + len(self.mb_rows):,} examples, "
-                "so the run has no result. Lower the learning rate."
-            )
-
-    def make_train_dataloader(self, **kwargs: Any) -> None:
-        self.dataloader = _Batches(self, self.adapted_dataset)
-
-    def train_dataset_adaptation(self, **kwargs: Any) -> None:
-        super().train_dataset_adaptation(**kwargs)
-        self._stream_dataset = self.adapted_dataset
-
-    def backward(self) -> None:
-        if self.loss.requires_grad:  # it does not for a strategy that only gathers statistics
-            super().backward()
-
-    def _train_exp(self, *args: Any, **kwargs: Any) -> None:
-        if not self.in_first_phase:
-            super()._train_exp(*args, **kwargs)
-        elif self._keeper:
-            self._keeper.remember(self, self.experience_rows)
-
-    def _before_training_exp(self, **kwargs: Any) -> None:
-        self.position = Position(self.experience.current_experience, epoch=-1)
-        super()._before_training_exp(**kwargs)
-        if not isinstance(self.dataloader, _Batches) or self.adapted_dataset is not self._stream_dataset:
-            raise UserError(
-                "A plugin replaced the trainer's loader or data set, which would break the stream's order and counts. "
-                "Have it change `trainer.mbatch` in `before_training_iteration` instead."
-            )
-
-    def _before_training_epoch(self, **kwargs: Any) -> None:
-        self.position = self.position._replace(epoch=self.position.epoch + 1, step=0)
-        super()._before_training_epoch(**kwargs)
-
-    def _before_update(self, **kwargs: Any) -> None:
-        self._all_finite &= self.loss.isfinite().all()
-        if self._all_finite.is_cpu or self.clock.train_iterations % _STEPS_BETWEEN_CHECKS == _STEPS_BETWEEN_CHECKS - 1:
-            self.check_losses()
-        super()._before_update(**kwargs)
-        if self.clip and self.loss.requires_grad:
-            nn.utils.clip_grad_value_(self.model.parameters(), self.clip)
-
-    def _after_update(self, **kwargs: Any) -> None:
-        if self._keeper and self.position.epoch == 0:  # an example arrives once, however many passes follow
-            self._keeper.remember(self, self.mb_rows)
-        self.examples_trained += len(self.mb_rows)
-        self.position = self.position._replace(step=self.position.step + 1)
-        super()._after_update(**kwargs)
-
-
-def has_own_memory_policy(kind: type) -> bool:
-    return issubclass(kind, MemoryStrategy) and kind.remember is not MemoryStrategy.remember
-
-
-@dataclass
-class _Batches:
-    """An experience's batches: in the stream's order on the first pass, reshuffled on later ones."""
-
-    trainer: Trainer
-    dataset: Any
-
-    @cached_property
-    def rows(self) -> np.ndarray:
-        return np.array(list(self.dataset.rows))
-
-    def __len__(self) -> int:
-        return -(-len(self.dataset) // self.trainer.train_mb_size)
-
-    def __iter__(self) -> Iterator[list[Any]]:
-        trainer, size = self.trainer, self.trainer.train_mb_size
-        experience, epoch, _ = trainer.position
-        rows = self.rows
-        if epoch > 0:
-            rows = trainer.shuffle(rows, generator(trainer.seed, f"experience {experience}, pass {epoch}"))
-        for step in range(len(self)):
-            if Position(experience, epoch, step) >= trainer.start:
-                trainer.position = Position(experience, epoch, step)
-                trainer.mb_rows = rows[step * size : (step + 1) * size]
-                yield trainer.fetch(trainer.mb_rows)

@@ -18,7 +18,7 @@ from colorfast.settings import setting
 _IMAGES_FOR_STATISTICS = 256
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True, eq=False)
 class FeatureSettings:
     backbone: str = setting("resnet101", "The frozen ResNet whose `layer3` gives the image features.")
     weights: str = setting("pretrained", "The backbone's: `pretrained`, `random`, or the path of a file.")

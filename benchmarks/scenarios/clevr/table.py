@@ -72,7 +72,7 @@ class QuestionTable:
         return np.where(is_unknown, 2, is_novel)
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True, eq=False)
 class FirstPhaseSplit:
     validation: Share = setting(0.1, "Share of the training split kept for validation.")
     split_by: Literal["image", "question"] = setting("image", "`question`, the authors' way, shares images with tests.")
@@ -93,7 +93,7 @@ class FirstPhaseSplit:
         return rows[is_taken], rows[~is_taken]
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True, eq=False)
 class TransferSplit(FirstPhaseSplit):
     finetune_share: Annotated[float, Meta(gt=0, lt=1)] = setting(0.2, "Share of valB to fine-tune on.")
     finetune_validation: Share = setting(0.2, "Share of that which evaluate_on=validation tests on instead.")

@@ -14,7 +14,7 @@ from colorfast.settings import NonNegative, Positive, Share, setting
 Pair = tuple[int, int]  # (object, colour)
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True, eq=False)
 class SplitSettings:
     objects: Positive = setting(100, "Train on at most this many objects, the commonest.")
     novel_objects: NonNegative = setting(100, "Test on at most this many of the next commonest.")
