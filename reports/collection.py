@@ -1,23 +1,26 @@
-"""Finding run folders, and reading from each what a report needs."""
+"""Finding run folders, and checking that each can be used."""
 
+import errno
 import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
+from stat import S_ISDIR
 from typing import Any, NamedTuple
 
 import msgspec
-import numpy as np
-import pandas as pd
 
 from colorfast.errors import UserError
 from colorfast.reports import record
-from colorfast.reports.metrics import FINAL, MODEL, headline
+from colorfast.reports.description import Description
+from colorfast.reports.summary import Summary, summarise
 
 Folders = str | PathLike[str] | Sequence[str | PathLike[str]]
-_RUN_FILES = {record.RESULT, record.CHECKPOINT, record.LOCK, record.COUNTS, record.PREDICTIONS}
+_RUN_FILES = {
+    record.RESULT, record.START, record.FAILURE, record.CHECKPOINT, record.LOCK, record.COUNTS, record.PREDICTIONS,
+}  # fmt: skip
 
 
 class Problem(NamedTuple):
@@ -25,15 +28,23 @@ class Problem(NamedTuple):
     reason: str
 
 
-@dataclass(frozen=True)
-class Summary:
-    """A run's tables, reduced to what figures show."""
+@dataclass(frozen=True, eq=False)
+class Failure:
+    """A run that ended without a result."""
 
-    run: record.Run
-    progress: np.ndarray  # [points], the share of training done
-    curves: dict[str, np.ndarray]  # for each test set, [points]
-    changes: np.ndarray | None  # [objects in order of arrival, points]: accuracy less that just after learning
-    confusions: pd.Series  # counts by (label, predicted)
+    folder: Path
+    header: dict[str, Any]
+
+    @property
+    def seed(self) -> int:
+        return self.header["seed"]
+
+    @property
+    def reason(self) -> str:
+        return self.header["reason"]
+
+
+type Attempt = Summary | Failure
 
 
 class _Data(msgspec.Struct):
@@ -47,23 +58,39 @@ class _Cost(msgspec.Struct):
     memory_bytes: float
 
 
-class _Result(msgspec.Struct):
-    """What is relied on in result.json."""
+class _Identity(msgspec.Struct):
+    code: dict[str, str]
+    settings: dict[str, Any]
+    inputs: dict[str, str | None] = {}
+
+
+class _Header(msgspec.Struct):
+    """What is relied on in the record of any run."""
 
     scenario: str
-    scenario_version: int
     split_fingerprint: str
+    task_fingerprint: str | None
     evaluated_on: str
     strategy: str
-    strategy_sha256: str
     model: str
     seed: int
     data: _Data
     settings: dict[str, Any]
     given: list[str]
     command: str
-    privileges: list[str]
     test_sets: list[str]
+    description: Description
+    identity: _Identity
+    versions: dict[str, str]
+
+
+class _Result(_Header):
+    """What is relied on in result.json."""
+
+    privileges: list[str]
+    unranked: str | None
+    ineffective: list[str]
+    notes: list[str]
     metrics: dict[str, float | None]
     baselines: dict[str, dict[str, float | None]]
     sizes: dict[str, int]
@@ -71,14 +98,15 @@ class _Result(msgspec.Struct):
     first_phase: dict[str, Any] | None
     device: str
     threads: int
-    versions: dict[str, str]
 
 
-def collect(folders: Folders) -> tuple[list[Summary], list[Problem]]:
-    """Every finished run at or under `folders`, and why each other run folder could not be used."""
-    with ThreadPoolExecutor(min(4, os.cpu_count() or 1)) as pool:  # pandas parses without the interpreter lock
-        read = list(pool.map(_read, _run_folders(folders)))
-    return [own for own in read if isinstance(own, Summary)], [own for own in read if isinstance(own, Problem)]
+def collect(folders: Folders) -> tuple[list[Attempt], list[Problem]]:
+    """Every finished or failed run at or under `folders`, and why each other run folder could not be used."""
+    with ThreadPoolExecutor(min(4, os.process_cpu_count() or 1)) as pool:  # pandas parses without the interpreter lock
+        found = list(pool.map(_read, _run_folders(folders)))
+    attempts = [item for item in found if not isinstance(item, Problem)]
+    problems = [item for item in found if isinstance(item, Problem)]
+    return attempts, problems
 
 
 def _run_folders(folders: Folders) -> list[Path]:
@@ -99,58 +127,43 @@ def _walk(folder: Path, visited: set[Path]) -> Iterator[Path]:
     except OSError:
         yield folder  # to be listed as unreadable
         return
-    if any(child.name in _RUN_FILES for child in children):
+    is_run = any(child.name in _RUN_FILES for child in children)
+    if is_run:
         yield folder
     for child in children:
-        if child.is_dir() and not child.name.startswith("."):
+        is_part_of_run = is_run and child.name in (*_RUN_FILES, record.SOURCE)
+        if not child.name.startswith(".") and not is_part_of_run and _may_be_folder(child):
             yield from _walk(child, visited)
 
 
-def _read(folder: Path) -> Summary | Problem:
+def _may_be_folder(path: Path) -> bool:
+    """Also true if an I/O error hides what it is, so that it is listed as unreadable."""
     try:
+        return S_ISDIR(path.stat().st_mode)
+    except OSError as error:
+        return error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
+
+
+def _read(folder: Path) -> Attempt | Problem:
+    try:
+        if not record.is_finished(folder) and (header := record.load_failure(folder)):
+            return _failure(folder, header)
         run = record.load_run(folder)
-        msgspec.convert(run.result, _Result)
-        headline(run.result)
-        return _summarise(run)
+        checked = msgspec.convert(run.result, _Result)
+        if checked.description.headline not in checked.metrics:
+            raise ValueError("it lacks its headline metric")
+        if not set(checked.test_sets) <= checked.description.test_sets.keys():
+            raise ValueError("it does not describe its test sets")
+        return summarise(run)
     except UserError as error:
         return Problem(str(folder), str(error).replace(f"{folder}{os.sep}", "").replace(str(folder), "It"))
     except (OSError, ValueError, LookupError, TypeError) as error:
         return Problem(str(folder), f"It cannot be read ({error}). Restore it, or move it away and run again.")
 
 
-def _summarise(run: record.Run) -> Summary:
-    counts = record.read_categories(run.folder / record.COUNTS)
-    counts = counts[counts["predictor"] == MODEL]
-    points = counts[counts["occasion"] == "curve"]
-    positions, point = np.unique(points["position"], return_inverse=True)
-    by_set = _accuracy(points, "test_set", point, len(positions))
-    curves = {name: by_set[index] for index, name in enumerate(counts["test_set"].cat.categories)}
-    curves = {name: curves[name] for name in run.result["test_sets"] if run.result["sizes"][name]}
-    predictions = record.read_categories(run.folder / record.PREDICTIONS, ["label", "predicted"])
-    whole = counts[counts["occasion"] == FINAL]
-    finals = dict(zip(counts["test_set"].cat.categories, _accuracy(whole, "test_set", 0, 1), strict=True))
-    if len(predictions) != sum(run.result["sizes"][name] for name in curves) or not all(
-        np.isclose((finals[name] if len(whole) else curve)[-1], run.metrics[name] or 0)
-        for name, curve in curves.items()
-    ):
-        raise ValueError(f"its tables do not agree with {record.RESULT}")
-
-    changes, learned = None, counts[counts["occasion"] == "after"]
-    if len(learned):
-        tracked = (points["test_set"] == run.result["test_sets"][0]).to_numpy()
-        groups, first_rows = np.unique(learned["group"].cat.codes, return_index=True)
-        learned_at = learned["position"].to_numpy()[first_rows]
-        along = _accuracy(points[tracked], "group", point[tracked], len(positions))
-        changes = (along - _accuracy(learned, "group", 0, 1))[groups]
-        changes = np.where(positions >= learned_at[:, None], changes, np.nan)[np.argsort(learned_at)]
-    run.exhibits  # noqa: B018 - read now, so that a damaged file is listed with the other problems
-    confusions = predictions.groupby(["label", "predicted"], observed=True).size()
-    return Summary(run, positions / max(positions[-1], 1), curves, changes, confusions)
-
-
-def _accuracy(counts: pd.DataFrame, column: str, point: np.ndarray | int, points: int) -> np.ndarray:
-    """[the column's categories, points]"""
-    size = len(counts[column].cat.categories) * points
-    cells = counts[column].cat.codes.to_numpy(int) * points + point
-    correct, total = (np.bincount(cells, counts[name].to_numpy(float), size) for name in ("correct", "total"))
-    return (correct / np.where(total, total, np.nan)).reshape(-1, points)
+def _failure(folder: Path, header: dict[str, Any]) -> Failure | Problem:
+    try:
+        msgspec.convert(header, _Header)
+    except msgspec.ValidationError:  # it failed before its start was recorded, so it belongs to no row
+        return Problem(str(folder), f"It failed: {header['reason']}")
+    return Failure(folder, header)

@@ -1,149 +1,120 @@
-"""Which runs are seeds of one experiment, and which experiments may be ranked together."""
+"""Rows that were trained and tested on the same examples, and their ranking."""
 
-import json
-from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any
 
+import msgspec
 import numpy as np
 import pandas as pd
 
 from colorfast.reports import statistics
-from colorfast.reports.collection import Problem, Summary
-from colorfast.reports.metrics import headline
-from colorfast.reports.record import IMPLIED_SETTINGS
+from colorfast.reports.collection import Attempt, Problem
+from colorfast.reports.description import Description
+from colorfast.reports.entry import Entry
+from colorfast.reports.grouping import pool_seeds, split_by_task
+from colorfast.reports.labels import name_entries
+from colorfast.reports.ranking import Seeds, ranking_seeds
+from colorfast.reports.summary import Summary
 
-HEADLINE = "headline"
-_VERSIONS = {"strategy_sha256": "code", "weights_sha256": "weights", "glove_sha256": "GloVe", "model_version": "model"}
 
+class Comparison:
+    """Making one names its entries and chooses the runs that each is scored on."""
 
-@dataclass(eq=False)
-class Entry:
-    """One strategy with one choice of model and settings, over its seeds."""
+    def __init__(self, entries: Sequence[Entry]) -> None:
+        name_entries(entries)
+        headers = [attempt.header for entry in entries for attempt in entry.attempts]
+        # The record that speaks for all: a finished run's if there is one, in the newest format.
+        self.header: dict[str, Any] = max(headers, key=lambda header: ("metrics" in header, header["format"]))
+        self.description = msgspec.convert(self.header["description"], Description)
 
-    summaries: list[Summary]
-    label: str = ""
+        rankable = [entry for entry in entries if not entry.unranked]
+        self.seeds = ranking_seeds([Seeds(frozenset(entry.finished), frozenset(entry.failed)) for entry in rankable])
+        for entry in entries:
+            seeds = self.seeds if self.has_the_seeds(entry) else sorted(entry.finished)
+            entry.scored = [entry.finished[seed] for seed in seeds]
+        self.entries = sorted(entries, key=self._place)
 
-    @property
-    def result(self) -> dict[str, Any]:
-        """The first seed's."""
-        return self.summaries[0].run.result
-
-    @property
-    def strategy(self) -> str:
-        return self.result["strategy"]
-
-    @property
-    def is_bound(self) -> bool:
-        return "whole stream" in self.result["privileges"]
+    def has_the_seeds(self, entry: Entry) -> bool:
+        """Whether it finished every seed of the ranking."""
+        return bool(self.seeds) and all(seed in entry.finished for seed in self.seeds)
 
     @cached_property
-    def traits(self) -> dict[str, Any]:
-        """All that sets it apart from another entry of its strategy."""
-        versions = {f"{title} version": self.result.get(key) for key, title in _VERSIONS.items()}
-        return {"model": self.result["model"], **IMPLIED_SETTINGS, **self.result["settings"], **versions}
-
-    def values(self, name: str) -> np.ndarray:
-        """A metric or a cost, by seed; NaN where it is undefined."""
-        results = (summary.run.result for summary in self.summaries)
-        own = [headline(r) if name == HEADLINE else r["cost"].get(name, r["metrics"].get(name)) for r in results]
-        return np.array(own, float)
-
-    def mean(self, name: str) -> float:
-        return float(statistics.mean(self.values(name)))
-
-    def half_width(self, name: str) -> float:
-        return float(statistics.half_width(self.values(name)))
-
-
-@dataclass(eq=False)
-class Comparison:
-    """Entries that were trained and tested on the same examples, best first."""
-
-    entries: list[Entry]
-
-    @property
-    def result(self) -> dict[str, Any]:
-        return self.entries[0].result
-
-    @property
-    def family(self) -> str:
-        if not self.result["first_phase"]:
-            return "stream"
-        return "two phases" if self.result["sizes"]["experiences"] else "one phase"
-
-    @property
-    def test_sets(self) -> list[str]:
-        """Those that are not empty."""
-        return list(self.entries[0].summaries[0].curves)
-
-    @property
     def contenders(self) -> list[Entry]:
-        return [entry for entry in self.entries if not entry.is_bound and np.isfinite(entry.mean(HEADLINE))]
+        """The ranked rows, best first."""
+        return [entry for entry in self.entries if self._is_ranked(entry)]
+
+    @cached_property
+    def incomplete(self) -> list[Entry]:
+        """The rows that are not ranked only because they lack a result for some seed of the ranking."""
+        return [entry for entry in self.entries if not entry.unranked and not self.has_the_seeds(entry)]
+
+    @cached_property
+    def summaries(self) -> list[Summary]:
+        """Every finished run."""
+        return [summary for entry in self.entries for summary in entry.finished.values()]
+
+    @cached_property
+    def test_sets(self) -> list[str]:
+        """Those that are not empty. If no run finished, that is unknown, and all are given."""
+        names = list(self.description.test_sets)
+        return [name for name in names if any(name in summary.curves for summary in self.summaries)] or names
+
+    @cached_property
+    def compared(self) -> list[str]:
+        """The metrics that rows are compared on, less the accuracies on empty test sets."""
+        metrics, empty = self.description.metrics, self.description.test_sets.keys() - set(self.test_sets)
+        return [
+            name
+            for name in self.description.compared
+            if not metrics[name].accuracy_on or not empty.issuperset(metrics[name].accuracy_on)
+        ]
+
+    @property
+    def has_stream(self) -> bool:
+        return any(len(summary.progress) > 1 for summary in self.summaries)
+
+    def size_text(self, name: str) -> str:
+        """The number of examples in a set, or its range if it depends on the seed."""
+        sizes = sorted({summary.header["sizes"].get(name, 0) for summary in self.summaries})
+        return f"{sizes[0]:,}" if len(sizes) == 1 else f"{sizes[0]:,} to {sizes[-1]:,}"
 
     def differences(self, metric: str) -> pd.DataFrame:
-        """The leader less each other contender, corrected over all pairs of contenders."""
-        by_seed = {
-            entry.label: pd.Series(entry.values(metric), [own.run.result["seed"] for own in entry.summaries])
-            for entry in self.contenders
-        }
-        pairs = statistics.paired_differences(pd.DataFrame(by_seed))
-        return pairs[pairs["first"] == next(iter(by_seed), None)]
+        """The leader less each other row, on the ranking's seeds that both have. Corrected over all pairs of rows.
+
+        A row that failed on one of those seeds is left out, because the seeds that it finished are no fair sample.
+        """
+        rows = self.contenders + [
+            entry
+            for entry in self.incomplete
+            if entry.failed.keys().isdisjoint(self.seeds) and not entry.finished.keys().isdisjoint(self.seeds)
+        ]
+        by_seed = {entry.label: pd.Series(entry.values(metric), [run.seed for run in entry.scored]) for entry in rows}
+        pairs = statistics.paired_differences(pd.DataFrame(by_seed).reindex(self.seeds))
+        leader = self.contenders[0].label if self.contenders else None
+        return pairs[pairs["first"] == leader]
+
+    def _is_ranked(self, entry: Entry) -> bool:
+        has_score = bool(np.isfinite(entry.mean(self.description.headline)))
+        return not entry.unranked and self.has_the_seeds(entry) and has_score
+
+    def _place(self, entry: Entry) -> tuple[bool, bool, float, str]:
+        """Bounds and ranked rows by their scores, then the other rows by theirs."""
+        score = np.nan_to_num(entry.mean(self.description.headline), nan=-np.inf)
+        return not (entry.is_bound or self._is_ranked(entry)), not entry.finished, -score, entry.label
 
 
-def compare(summaries: Iterable[Summary]) -> tuple[list[Comparison], list[Problem]]:
+def compare(attempts: Iterable[Attempt]) -> tuple[list[Comparison], list[Problem]]:
     """The comparisons, largest first and tests before validation, and the runs left out as copies of others."""
-    groups: dict[str, dict[str, dict[int, Summary]]] = defaultdict(lambda: defaultdict(dict))
-    copies = []
-    for summary in summaries:
-        result = summary.run.result
-        task = [result[name] for name in ("scenario", "scenario_version", "split_fingerprint", "evaluated_on")]
-        task += [result["data"]["name"], result["data"]["fingerprint"], result["settings"].get("stream_share")]
-        experiment = json.dumps([result["strategy"], Entry([summary]).traits], sort_keys=True)
-        kept = groups[json.dumps(task)][experiment].setdefault(result["seed"], summary)
-        if kept is not summary:
-            copies.append(Problem(str(summary.run.folder), f"It is the same run as {kept.run.folder}, counted once."))
-
-    comparisons = []
-    for experiments in groups.values():
-        entries = [Entry([seeds[seed] for seed in sorted(seeds)]) for seeds in experiments.values()]
-        _name(entries)
-        entries.sort(key=lambda entry: (-np.nan_to_num(entry.mean(HEADLINE), nan=-1), entry.label))
+    comparisons, copies = [], []
+    for task in split_by_task(attempts):
+        entries, task_copies = pool_seeds(task)
         comparisons.append(Comparison(entries))
-    comparisons.sort(key=lambda own: (own.result["evaluated_on"], -sum(len(entry.summaries) for entry in own.entries)))
+        copies += task_copies
+    comparisons.sort(key=_order)
     return comparisons, copies
 
 
-def varying(traits: Sequence[Mapping[str, Any]]) -> list[str]:
-    """The names that have more than one value, among those that have them."""
-    values = defaultdict(set)
-    for own in traits:
-        for name, value in own.items():
-            values[name].add(repr(value))
-    return [name for name in values if len(values[name]) > 1]
-
-
-def _name(entries: list[Entry]) -> None:
-    """By strategy, and by the settings that were given and differ. Defaults are named only to tell two apart."""
-    differing = varying([entry.traits for entry in entries])
-
-    def given(entry: Entry) -> list[str]:
-        names = {"model"}.union(*(own.run.result["given"] for own in entry.summaries))
-        return [name for name in differing if name in names]
-
-    alike = defaultdict(list)
-    for entry in entries:
-        alike[_label(entry, given(entry))].append(entry)
-    for group in alike.values():
-        names = sorted(set().union(*(entry.traits for entry in group)))
-        others = varying([{name: entry.traits.get(name) for name in names} for entry in group])
-        for entry in group:
-            entry.label = _label(entry, given(entry) + others)
-
-
-def _label(entry: Entry, names: Sequence[str]) -> str:
-    shown = {name: entry.traits[name] for name in names if entry.traits.get(name, "") != ""}
-    parts = [f"{name} {str(own)[:8]}" if name.endswith(" version") else f"{name}={own}" for name, own in shown.items()]
-    return entry.strategy + (f" ({', '.join(parts)})" if parts else "")
+def _order(comparison: Comparison) -> tuple[str, int, str]:
+    first_folder = min(str(attempt.folder) for entry in comparison.entries for attempt in entry.attempts)
+    return comparison.header["evaluated_on"], -len(comparison.summaries), first_folder

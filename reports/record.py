@@ -2,35 +2,42 @@
 
 import json
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import msgspec
+import numpy as np
 import pandas as pd
 
 from colorfast.errors import UserError
-from colorfast.reports.metrics import Metrics, curves, first_phase_curve
+from colorfast.reports import format1
+from colorfast.reports.counts import curves, first_phase_curve
+from colorfast.reports.csv_files import read_table, write_table
+from colorfast.reports.description import Description
 from colorfast.storage import atomic_file
 
-FORMAT = 1
+FORMAT = 2
 RESULT = "result.json"
+START = "start.json"
+FAILURE = "failure.json"
 COUNTS = "counts.csv"
 PREDICTIONS = "predictions.csv"
+LOGITS = "logits.npy"
+LOGGED = "logged.csv"
 WEIGHTS = "weights.safetensors"
 STRATEGY = "strategy.pt"
 EXHIBITS = "examples.json"
+SOURCE = "source"
 REPORT = "report.html"
 CHECKPOINT = "checkpoint.pt"
 LOCK = "lock"
-# Some stored runs lack these settings, and were made with these values. So at these values they tell no runs apart.
-IMPLIED_SETTINGS = {"bfloat16": False, "torch_compile": False}
 
-_TEXT_COLUMNS = ["predictor", "occasion", "test_set", "example", "group", "pairs", "label", "predicted"]
-# A spreadsheet would run a name that starts like a formula, so such names are stored behind an apostrophe.
-_FORMULA_STARTS = tuple("=+-@\t\r'")
+UPPER_BOUND = "upper bound"  # the value of `unranked` for a run that figures draw as a level line
 
 
 class Exhibit(msgspec.Struct, omit_defaults=True):
@@ -40,8 +47,8 @@ class Exhibit(msgspec.Struct, omit_defaults=True):
     test_set: str
     group: str
     label: str
-    predicted: str
-    picture: bytes  # a JPEG
+    predicted: str  # empty if the model gave no answer
+    picture: bytes | None = None  # a JPEG
     words: list[str] = []
     on_words: list[list[float]] = []  # [steps, words]
     on_image: list[list[list[float]]] = []  # [steps, rows, columns]
@@ -55,16 +62,41 @@ class Run:
     result: dict[str, Any]
 
     @property
-    def metrics(self) -> Metrics:
+    def metrics(self) -> dict[str, float | None]:
         return self.result["metrics"]
+
+    @property
+    def headline(self) -> float | None:
+        """The score that runs are ranked by."""
+        return self.metrics[self.result["description"]["headline"]]
+
+    @cached_property
+    def description(self) -> Description:
+        return msgspec.convert(self.result["description"], Description)
 
     @cached_property
     def counts(self) -> pd.DataFrame:
-        return _read_table(self.folder / COUNTS)
+        return read_table(self.folder / COUNTS)
 
     @cached_property
     def predictions(self) -> pd.DataFrame:
-        return _read_table(self.folder / PREDICTIONS)
+        return read_table(self.folder / PREDICTIONS)
+
+    @cached_property
+    def logits(self) -> np.ndarray:
+        """The final model's outputs, [rows of `predictions`, `description.label_names`]."""
+        if not _is_there(self.folder / LOGITS):
+            raise UserError(f"{self.folder} has no {LOGITS}. Runs keep their logits since release 0.3. Run it again.")
+        return np.load(self.folder / LOGITS, allow_pickle=False)
+
+    @cached_property
+    def logged(self) -> pd.DataFrame:
+        """What the strategy logged: `position`, `name` and `value`."""
+        types = {"position": int, "name": str, "value": float}
+        if not _is_there(self.folder / LOGGED):
+            return pd.DataFrame(columns=list(types)).astype(types)
+        empty_is_nan = {"na_filter": True, "keep_default_na": False, "na_values": {"value": [""]}}
+        return read_table(self.folder / LOGGED, **empty_is_nan).astype(types)
 
     @cached_property
     def exhibits(self) -> list[Exhibit]:
@@ -79,65 +111,108 @@ class Run:
         return first_phase_curve(self.counts)
 
 
-def without_implied(settings: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in settings.items() if (name, value) not in IMPLIED_SETTINGS.items()}
-
-
 def is_finished(folder: Path) -> bool:
-    return (folder / RESULT).exists()
+    """Raises OSError if that cannot be known."""
+    return _is_there(folder / RESULT)
+
+
+def save_start(folder: Path, header: Mapping[str, Any]) -> None:
+    """Record what is being run, so that any process can record its failure."""
+    _write_json(folder / START, header)
+    (folder / FAILURE).unlink(missing_ok=True)
+
+
+def save_failure(folder: Path, reason: str, inputs: Mapping[str, str] | None = None) -> None:
+    """Record why the run has no result, with the `inputs` that it had read. A finished run is left as it is."""
+    if is_finished(folder):
+        return
+    header = load_header(folder) or {}
+    if inputs and "identity" in header:
+        identity = header["identity"]
+        identity["inputs"] = {**identity.get("inputs", {}), **inputs}
+    time = datetime.now(UTC).isoformat(timespec="seconds")
+    _write_json(folder / FAILURE, header | {"reason": reason, "time": time})
 
 
 def save_run(
-    folder: Path, result: dict[str, Any], counts: pd.DataFrame, predictions: pd.DataFrame, exhibits: list[Exhibit]
+    folder: Path,
+    result: Mapping[str, Any],
+    counts: pd.DataFrame,
+    predictions: pd.DataFrame,
+    exhibits: list[Exhibit],
+    logged: pd.DataFrame | None = None,
 ) -> None:
     """The result goes last: a folder that has one is whole."""
-    _write_table(folder / COUNTS, counts)
-    _write_table(folder / PREDICTIONS, predictions)
+    write_table(folder / COUNTS, counts)
+    write_table(folder / PREDICTIONS, predictions)
+    if logged is not None and len(logged):
+        write_table(folder / LOGGED, logged)
+    else:
+        (folder / LOGGED).unlink(missing_ok=True)
     with atomic_file(folder / EXHIBITS) as file:
         file.write(msgspec.json.encode(exhibits))
-    with atomic_file(folder / RESULT) as file:
-        file.write(json.dumps({"format": FORMAT} | result, indent=2, allow_nan=False).encode())
+    _write_json(folder / RESULT, result)
+    (folder / FAILURE).unlink(missing_ok=True)
+    (folder / START).unlink(missing_ok=True)
 
 
 def load_run(folder: str | PathLike[str]) -> Run:
-    """Open a finished run's folder. It reads JSON and CSV only, so nothing in the folder is executed."""
-    path = Path(folder) / RESULT
-    if not is_finished(path.parent):
-        raise UserError(f"{folder} has no {RESULT}. If it is an unfinished run, repeat its command to resume.")
+    """Open a finished run's folder. It reads plain data only, so nothing in the folder is executed."""
+    folder = Path(folder)
+    if result := _read_json(folder / RESULT):
+        return Run(folder, result)
+    if failure := load_failure(folder):
+        raise UserError(f"{folder} holds a run that failed: {failure['reason']}")
+    raise UserError(f"{folder} has no {RESULT}. If it is an unfinished run, repeat its command to resume.")
+
+
+def load_failure(folder: Path) -> dict[str, Any] | None:
+    """The header of a run that failed, with its `reason`."""
+    failure = _read_json(folder / FAILURE)
+    if failure and not isinstance(failure.get("reason"), str):
+        raise _damaged(folder / FAILURE)
+    return failure
+
+
+def load_header(folder: Path) -> dict[str, Any] | None:
+    """The run's result, else its failure, else its start. A damaged file is passed over; an I/O error is raised."""
+    for name in (RESULT, FAILURE, START):
+        with suppress(UserError):
+            if header := _read_json(folder / name):
+                return header
+    return None
+
+
+def _is_there(path: Path) -> bool:
+    """Unlike `Path.exists`, this does not read an I/O error as "no"."""
     try:
-        result = json.loads(path.read_bytes())
-        version = result["format"]
-    except ValueError, KeyError, TypeError:
-        raise UserError(f"{path} is damaged. Restore it, or move the folder away and run again.") from None
-    if version != FORMAT:
-        raise UserError(f"{path} has format {version}, and this release reads {FORMAT}. Upgrade colorfast.")
-    return Run(path.parent, result)
+        path.stat()
+    except FileNotFoundError, NotADirectoryError:
+        return False
+    return True
 
 
-def csv_text(table: pd.DataFrame) -> str:
-    """CSV that a spreadsheet opens without running any name as a formula."""
-    escaped = table.assign(**{str(name): table[name].map(_as_text) for name in table.select_dtypes(exclude="number")})
-    return escaped.rename(columns=_as_text).to_csv(index=False, lineterminator="\n")
-
-
-def read_categories(path: Path, columns: list[str] | None = None) -> pd.DataFrame:
-    """A run's table, with its text as categories."""
-    table = pd.read_csv(path, usecols=columns, dtype=dict.fromkeys(_TEXT_COLUMNS, "category"), na_filter=False)
-    for name in table.columns.intersection(_TEXT_COLUMNS):
-        if any(text.startswith("'") for text in table[name].cat.categories.tolist()):
-            table[name] = table[name].cat.rename_categories(lambda text: text.removeprefix("'"))
-    return table
-
-
-def _as_text(value: Any) -> Any:
-    return f"'{value}" if isinstance(value, str) and value.startswith(_FORMULA_STARTS) else value
-
-
-def _write_table(path: Path, table: pd.DataFrame) -> None:
+def _write_json(path: Path, content: Mapping[str, Any]) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
     with atomic_file(path) as file:
-        file.write(csv_text(table).encode())
+        file.write(json.dumps({"format": FORMAT, **content}, indent=2, allow_nan=False).encode())
 
 
-def _read_table(path: Path) -> pd.DataFrame:
-    table = read_categories(path)
-    return table.astype(dict.fromkeys(table.columns.intersection(_TEXT_COLUMNS), str))
+def _read_json(path: Path) -> dict[str, Any] | None:
+    """The file's content in today's format, or None if there is no such file."""
+    try:
+        content = json.loads(path.read_bytes())
+        version = content["format"]
+        if version == 1:
+            return format1.upgrade(content)
+    except FileNotFoundError, NotADirectoryError:
+        return None
+    except ValueError, KeyError, TypeError:
+        raise _damaged(path) from None
+    if version != FORMAT:
+        raise UserError(f"{path} has format {version}, and this release reads 1 to {FORMAT}. Upgrade colorfast.")
+    return content
+
+
+def _damaged(path: Path) -> UserError:
+    return UserError(f"{path} is damaged. Restore it, or move the folder away and run again.")

@@ -3,7 +3,7 @@
 import re
 from base64 import b64encode
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from io import BytesIO
 from os import PathLike
 from pathlib import Path
@@ -16,12 +16,18 @@ from PIL import Image
 
 import colorfast
 from colorfast.errors import UserError
-from colorfast.reports import figures, tables
+from colorfast.reports import close_ups, figures, labels, tables
 from colorfast.reports.collection import Folders, Problem, collect
-from colorfast.reports.comparison import Comparison, Entry, compare
-from colorfast.reports.formulas import formulas
+from colorfast.reports.comparison import Comparison, compare
+from colorfast.reports.description import as_title, plural
+from colorfast.reports.entry import Entry
+from colorfast.reports.glossary import glossary
+from colorfast.reports.long_table import long_table
 from colorfast.reports.paper import Paper
 from colorfast.reports.style import Looks, Plot, figure_style
+from colorfast.reports.table import Table
+from colorfast.reports.verdict import verdict
+from colorfast.reports.wording import unique
 from colorfast.storage import atomic_file
 
 # Drawing is what takes the time, so these keep a report of any number of runs quick and small.
@@ -34,9 +40,10 @@ _GENERATOR = b'<meta name="generator" content="colorfast'
 class Section:
     comparison: Comparison
     verdict: str
-    tables: dict[str, tables.Table]
+    tables: dict[str, Table]
     plots: dict[str, list[Plot]]
     close_ups: list[Entry]
+    prefix: str  # of its files' names
 
 
 def report(
@@ -51,17 +58,21 @@ def report(
     """Compare the runs at or under `folders` in the HTML file `out`, which may replace only an earlier report.
 
     With `export`, that folder gets each table as CSV and LaTeX, and each figure in `figure_format`.
+    `failures` are names and reasons of failed runs that left no folder.
     """
     out = Path(out).expanduser()
     if out.is_dir() or (out.is_file() and out.stat().st_size and not _is_report(out)):
         raise UserError(f"{out} exists and is not a colorfast report. Choose another name, such as report.html.")
     if figure_format not in ("svg", "pdf"):
         raise UserError(f"Figures cannot be {figure_format!r}. Choose svg or pdf.")
-    comparisons, problems = _compare(folders)
-    looks = Looks(entry.strategy for comparison in comparisons for entry in comparison.entries)
-    close_ups = MOST_CLOSE_UPS // max(1, min(len(comparisons), MOST_ILLUSTRATED))
+    comparisons, problems = _compare(folders, may_be_empty=bool(failures or paper))
+    looks = _looks([entry for comparison in comparisons for entry in comparison.entries])
+    close_ups_each = MOST_CLOSE_UPS // max(1, min(len(comparisons), MOST_ILLUSTRATED))
     with figure_style():
-        sections = [_section(own, looks, close_ups * (i < MOST_ILLUSTRATED)) for i, own in enumerate(comparisons)]
+        sections = [
+            _section(number, comparison, looks, close_ups_each if number <= MOST_ILLUSTRATED else 0)
+            for number, comparison in enumerate(comparisons, start=1)
+        ]
         page = _template().render(
             sections=sections,
             problems=[*map(Problem._make, failures), *problems],
@@ -71,7 +82,7 @@ def report(
         )
         out.parent.mkdir(parents=True, exist_ok=True)
         with atomic_file(out) as file:
-            file.write(page.encode(errors="backslashreplace"))
+            file.write(_encoded(page))
         if export is not None:
             _export(Path(export).expanduser(), sections, figure_format)
     return out
@@ -81,29 +92,20 @@ def results(folders: Folders = "runs") -> pd.DataFrame:
     """A row for each run and metric, with the run's settings as columns.
 
     Rows with one `comparison` may be ranked together, and those that also share a `label` are seeds of one
-    experiment. Runs that could not be used are in `.attrs["problems"]`.
+    experiment. A failed run has its reason under `failure`, and NaN values. Runs that could not be used are in
+    `.attrs["problems"]`.
     """
     comparisons, problems = _compare(folders)
-    rows = []
-    for number, comparison in enumerate(comparisons, start=1):
-        for entry in comparison.entries:
-            for run in (summary.run for summary in entry.summaries):
-                result = run.result
-                about = {"comparison": number, "label": entry.label, "data": result["data"]["name"]}
-                about |= {name: result[name] for name in ("scenario", "strategy", "model", "seed")}
-                settings = {f"setting.{name}": value for name, value in result["settings"].items()}
-                for name, value in (run.metrics | result["cost"]).items():
-                    rows.append({**about, "metric": name, "value": value, **settings, "folder": str(run.folder)})
-    table = pd.DataFrame(rows, columns=None if rows else ["comparison", "label", "seed", "metric", "value"])
+    table = long_table(comparisons)
     table.attrs["problems"] = problems
     return table
 
 
-def _compare(folders: Folders) -> tuple[list[Comparison], list[Problem]]:
-    summaries, problems = collect(folders)
-    if not summaries and not problems:
+def _compare(folders: Folders, may_be_empty: bool = False) -> tuple[list[Comparison], list[Problem]]:
+    attempts, problems = collect(folders)
+    if not attempts and not problems and not may_be_empty:
         raise UserError(f"There is no run in {folders}. Name the folder that `run` or `sweep` had as --out.")
-    comparisons, copies = compare(summaries)
+    comparisons, copies = compare(attempts)
     return comparisons, problems + copies
 
 
@@ -112,37 +114,62 @@ def _is_report(path: Path) -> bool:
         return _GENERATOR in file.read(1000)
 
 
-def _section(comparison: Comparison, looks: Looks, close_ups: int) -> Section:
+def _looks(entries: Sequence[Entry]) -> Looks:
+    bounds = {entry.strategy for entry in entries if entry.is_bound}
+    others = {entry.strategy for entry in entries if entry.finished and not entry.is_bound}
+    return Looks((entry.strategy for entry in entries), bounds - others)
+
+
+def _section(number: int, comparison: Comparison, looks: Looks, most_close_ups: int) -> Section:
     made = [make(comparison) for make in (tables.summary_table, tables.detail_table, tables.difference_table)]
-    entries, plots = figures.shown_entries(comparison)[:close_ups], {}
-    if close_ups:
-        plots = {
-            "phases": list(figures.before_and_after(comparison, looks)),
-            "curves": list(figures.curves(comparison, looks)),
-            "settings": list(figures.swept_settings(comparison, looks)),
-            "costs": list(figures.costs(comparison, looks)),
-        }
-    if comparison.family == "stream":
-        for name, draw in (("forgetting", figures.forgetting), ("confusions", figures.confusions)):
-            plots[name] = [plot for number, entry in enumerate(entries, start=1) for plot in draw(entry, number)]
-    return Section(comparison, tables.verdict(comparison), {table.name: table for table in made}, plots, entries)
+    entries = figures.shown_entries(comparison)[:most_close_ups]
+    plots = _plots(comparison, entries, looks) if entries else {}
+    prefix = f"{number}-{comparison.header['scenario'][:80]}"
+    return Section(comparison, verdict(comparison), {table.name: table for table in made}, plots, entries, prefix)
+
+
+def _plots(comparison: Comparison, entries: Sequence[Entry], looks: Looks) -> dict[str, list[Plot]]:
+    nouns = comparison.description.nouns
+    plots = {
+        "breakdowns": list(figures.breakdowns(comparison, looks)),
+        "curves": list(figures.curves(comparison, looks)),
+        "settings": list(figures.swept_settings(comparison, looks)),
+        "costs": list(figures.costs(comparison, looks)),
+        "forgetting": [],
+        "confusions": [],
+    }
+    for number, entry in enumerate(entries, start=1):
+        plots["forgetting"] += close_ups.forgetting(entry, number, nouns)
+        if comparison.description.shows_confusions:
+            plots["confusions"] += close_ups.confusions(entry, number, nouns)
+    return {kind: _with_file_names(of_kind) for kind, of_kind in plots.items()}
+
+
+def _with_file_names(plots: Sequence[Plot]) -> list[Plot]:
+    """Two test sets' names may differ only in what a file's name cannot hold, or in case."""
+    names = unique((_file_name(plot.name[:80]).lower() for plot in plots), "-")
+    return [replace(plot, name=name) for plot, name in zip(plots, names, strict=True)]
 
 
 def _export(folder: Path, sections: Sequence[Section], figure_format: str) -> None:
-    for number, section in enumerate(sections, start=1):
-        files = {
-            f"{plot.name}.{figure_format}": plot.saved(figure_format) for own in section.plots.values() for plot in own
-        }
+    for section in sections:
+        plots = [plot for of_kind in section.plots.values() for plot in of_kind]
+        files = {f"{plot.name}.{figure_format}": plot.saved(figure_format) for plot in plots}
         for name, table in section.tables.items():
-            files |= {f"{name}.csv": table.csv().encode(), f"{name}.tex": table.latex().encode()}
+            files |= {f"{name}.csv": _encoded(table.csv()), f"{name}.tex": _encoded(table.latex())}
         folder.mkdir(parents=True, exist_ok=True)
         for name, content in files.items():
-            with atomic_file(folder / _file_name(f"{number}-{section.comparison.result['scenario']}-{name}")) as file:
+            with atomic_file(folder / _file_name(f"{section.prefix}-{name}")) as file:
                 file.write(content)
 
 
 def _file_name(text: str) -> str:
     return re.sub(r"[^\w.-]+", "-", text)
+
+
+def _encoded(text: str) -> bytes:
+    """A failure's reason may quote a path that is not valid UTF-8."""
+    return text.encode(errors="backslashreplace")
 
 
 def _template() -> jinja2.Template:
@@ -153,14 +180,15 @@ def _template() -> jinja2.Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"data_uri": _data_uri, "file_name": _file_name, "heading": tables.title, "veil": _veil}
-    environment.filters["lookup"] = lambda key, mapping: mapping[key]
-    environment.globals |= {"formulas": formulas, "shown_entries": figures.shown_entries}
+    environment.filters |= {"data_uri": _data_uri, "file_name": _file_name, "veil": _veil}
+    environment.filters |= {"as_title": as_title, "plural": plural}
+    environment.globals |= {"glossary": glossary, "shown_entries": figures.shown_entries, "labels": labels}
+    environment.globals["MOST_LABELS"] = close_ups.MOST_LABELS
     return environment.get_template("report.html")
 
 
 def _data_uri(content: bytes | str, kind: str) -> str:
-    return f"data:{kind};base64,{b64encode(content.encode() if isinstance(content, str) else content).decode()}"
+    return f"data:{kind};base64,{b64encode(_encoded(content) if isinstance(content, str) else content).decode()}"
 
 
 def _veil(attention: list[list[float]]) -> bytes:

@@ -1,7 +1,7 @@
 """How figures look: one colour and marker for each strategy, and text that stays text."""
 
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from io import BytesIO
@@ -24,10 +24,10 @@ BOUND_COLOUR = "#222222"
 
 
 class Looks:
-    def __init__(self, strategies: Iterable[str]) -> None:
-        names = sorted(set(strategies) - {"offline"})
-        self.colours = dict(zip(names, cycle(_COLOURS))) | {"offline": BOUND_COLOUR}
-        self.markers = dict(zip(names, cycle(_MARKERS))) | {"offline": "h"}
+    def __init__(self, strategies: Iterable[str], bounds: Collection[str] = ()) -> None:
+        names = sorted(set(strategies).difference(bounds))
+        self.colours = dict(zip(names, cycle(_COLOURS))) | dict.fromkeys(bounds, BOUND_COLOUR)
+        self.markers = dict(zip(names, cycle(_MARKERS))) | dict.fromkeys(bounds, "h")
 
     def of(self, strategy: str, size: int = 4) -> dict[str, Any]:
         return {"color": self.colours[strategy], "marker": self.markers[strategy], "markersize": size}
@@ -49,7 +49,7 @@ class Plot:
 
 @contextmanager
 def figure_style() -> Iterator[None]:
-    own = {
+    overrides = {
         "text.parse_math": False,  # a name with $ in it is no formula
         "text.usetex": False,
         "svg.fonttype": "none",
@@ -61,7 +61,7 @@ def figure_style() -> Iterator[None]:
         "legend.fontsize": 8,
         "legend.frameon": False,
     }
-    style: Any = {**sns.axes_style("whitegrid"), **own}
+    style: Any = {**sns.axes_style("whitegrid"), **overrides}
     with mpl.rc_context(style), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # the browser has more fonts
         yield
@@ -73,7 +73,7 @@ def new_axes(x: str, y: str, legend: Iterable[str] = ()) -> Axes:
     below, height = 0.55 + 0.19 * lines, 2.75
     figure = Figure((4.6, below + height + 0.1))
     axes = figure.add_axes((0.14, below / figure.get_figheight(), 0.82, height / figure.get_figheight()))
-    axes.set(xlabel=x, ylabel=y)
+    axes.set(xlabel=printable(x), ylabel=printable(y))
     sns.despine(ax=axes)
     return axes
 
@@ -84,6 +84,16 @@ def add_legend(axes: Axes, handles: dict[str, Any]) -> None:
     axes.figure.legend(list(handles.values()), labels, loc="lower center", ncols=columns, borderaxespad=0)
 
 
+def plot_of(name: str, caption: str, axes: Axes) -> Plot:
+    figure: Any = axes.figure
+    return Plot(name, caption, figure)
+
+
+def printable(text: str) -> str:
+    """SVG cannot hold control characters."""
+    return "".join(character if character.isprintable() else " " for character in text)
+
+
 def _legend_shape(labels: list[str]) -> tuple[int, int]:
     longest = max(map(len, labels), default=0)
     columns = 3 if longest <= 14 else 2 if longest <= 26 else 1
@@ -91,4 +101,5 @@ def _legend_shape(labels: list[str]) -> tuple[int, int]:
 
 
 def _wrapped(label: str) -> str:
-    return fill("".join(own if own.isprintable() else " " for own in label), 62, max_lines=3)
+    """Whole, however long: its end may be what tells it from another, or a warning."""
+    return fill(printable(label), 62)

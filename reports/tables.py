@@ -1,166 +1,110 @@
-"""A comparison's tables, each made once and then shown as HTML, CSV and LaTeX."""
+"""A comparison's tables."""
 
-import re
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
 
 import numpy as np
-import pandas as pd
 
-from colorfast.reports.comparison import HEADLINE, Comparison, Entry
-from colorfast.reports.record import csv_text
-from colorfast.reports.statistics import FEWEST_SEEDS
+from colorfast.reports import statistics
+from colorfast.reports.comparison import Comparison
+from colorfast.reports.entry import Entry
+from colorfast.reports.table import Cell, Row, Table, percent, seeds_cell
+from colorfast.reports.wording import failures_text, seeds_text
 
-_TITLES = {
-    "seen": "Seen", "novel_combination": "Novel combinations", "novel_object": "Novel objects",
-    "seen_balanced": "Seen, balanced", "anytime": "Anytime", "forgetting": "Forgetting", "bwt": "BWT", "fwt": "FWT",
-    "a": "A", "b": "B", "clevr": "CLEVR", "a_before": "A before", "a_after": "A after", "b_before": "B before",
-    "b_after": "B after", "clevr_before": "CLEVR before", "clevr_after": "CLEVR after", HEADLINE: "Mean after",
-    "gain": "Gain on B", "zero_shot_gap": "Zero-shot gap",
-}  # fmt: skip
-_LATEX = {
-    **{own: f"\\{own}" for own in "&%$#_{}"},
-    **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"},
-    **{"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "]": "{]}", "*": "{*}", "\n": " ", "\r": " "},
-    **{"±": r"$\pm$", "\N{MINUS SIGN}": "$-$"},
-}
-
-
-class Cell(NamedTuple):
-    text: str
-    value: float | None = None  # for sorting and CSV; None for text, NaN where it is undefined
-    half_width: float | None = None  # of its 95% interval
-
-
-@dataclass
-class Row:
-    cells: list[Cell]
-    strategy: str = ""  # whose colour it has
-    kind: str = ""  # `bound` or `blind`
-
-
-@dataclass
-class Table:
-    name: str
-    headings: list[str]
-    rows: list[Row] = field(default_factory=list)
-
-    def is_numeric(self, column: int) -> bool:
-        return any(row.cells[column].value is not None for row in self.rows)
-
-    def csv(self) -> str:
-        """Numbers in full, in the units shown, with each interval's half-width in a column of its own."""
-        columns: dict[str, Any] = {}
-        for index, heading in enumerate(self.headings):
-            cells = [row.cells[index] for row in self.rows]
-            columns[heading] = [cell.value if self.is_numeric(index) else cell.text for cell in cells]
-            if any(cell.half_width is not None for cell in cells):
-                columns[f"{heading} (95% half-width)"] = [cell.half_width for cell in cells]
-        return csv_text(pd.DataFrame(columns))
-
-    def latex(self) -> str:
-        """A tabular for the booktabs package."""
-        alignment = "".join("r" if self.is_numeric(index) else "l" for index in range(len(self.headings)))
-        head, *body = (
-            " & ".join(re.sub(r"(?s).", lambda found: _LATEX.get(found[0], found[0]), text) for text in texts) + r" \\"
-            for texts in [self.headings, *([cell.text for cell in row.cells] for row in self.rows)]
-        )
-        lines = [rf"\begin{{tabular}}{{{alignment}}}", r"\toprule", head, r"\midrule", *body, r"\bottomrule"]
-        return "\n".join([*lines, r"\end{tabular}", ""])
-
-
-def title(metric: str) -> str:
-    return _TITLES.get(metric, metric.replace("_", " ").capitalize())
-
-
-def percent(mean: float | None, half_width: float | None = None, sign: str = "") -> Cell:
-    if mean is None or np.isnan(mean):
-        return Cell("n/a", np.nan)
-    text = f"{100 * mean:{sign}z.1f}".replace("-", "\N{MINUS SIGN}")
-    if half_width is None or np.isnan(half_width):
-        return Cell(text, 100 * mean)
-    return Cell(f"{text} ± {100 * half_width:.1f}", 100 * mean, 100 * half_width)
-
-
-def ranked_by(comparison: Comparison) -> str:
-    return {"stream": "seen", "one phase": "clevr", "two phases": HEADLINE}[comparison.family]
-
-
-def tested_metrics(comparison: Comparison) -> list[str]:
-    if comparison.family == "two phases":
-        return [HEADLINE, *(f"{name}_after" for name in comparison.test_sets)]
-    return sorted(comparison.test_sets, key=lambda name: name != ranked_by(comparison))
+_BLANK = Cell("", np.nan)
 
 
 def summary_table(comparison: Comparison) -> Table:
-    metrics = tested_metrics(comparison) + {"one phase": []}.get(comparison.family, ["forgetting"])
-    table = Table("summary", ["Strategy", *map(title, metrics), "Seeds", "Privileges", "Training, s", "Stored, MB"])
-    for entry in comparison.entries:
-        seconds, stored, seeds = entry.mean("train_seconds"), entry.mean("memory_bytes") / 1e6, len(entry.summaries)
-        privileges = dict.fromkeys(name for own in entry.summaries for name in own.run.result["privileges"])
-        costs = [Cell(f"{seconds:,.1f}", seconds), Cell(f"{stored:,.2f}", stored)]
-        table.rows.append(_row(entry, metrics, Cell(str(seeds), seeds), Cell(", ".join(privileges) or "none"), *costs))
-    for name, scores in comparison.result["baselines"].items():
-        mean = np.mean([scores.get(own) or 0 for own in comparison.test_sets])
-        cells = [percent(mean if own == HEADLINE else scores.get(own.removesuffix("_after"))) for own in metrics]
-        blank = Cell("", np.nan)
-        table.rows.append(
-            Row([Cell(f"blind: {name}"), *cells, blank, Cell("sees no image"), blank, blank], kind="blind")
-        )
+    metrics = comparison.compared + comparison.description.summary
+    table = _metric_table("summary", comparison, metrics)
+    table.headings += ["Seeds", "Privileges", "Training, s", "Stored, MB"]
+    for entry, row in zip(comparison.entries, table.rows, strict=True):
+        row.cells.append(seeds_cell(len(entry.scored), len(entry.attempts)))
+        row.cells += _cost_cells(entry)
+    table.rows += _baseline_rows(comparison, metrics)
+    _add_remarks(table, [_remarks(comparison, entry) for entry in comparison.entries])
     return table
 
 
 def detail_table(comparison: Comparison) -> Table:
-    metrics = ["seen_balanced", "anytime", "bwt", "fwt"]
-    if comparison.family != "stream":
-        metrics = [f"{name}_before" for name in comparison.test_sets] + ["zero_shot_gap", "gain"]
-    return Table("details", ["Strategy", *map(title, metrics)], [_row(own, metrics) for own in comparison.entries])
+    table = _metric_table("details", comparison, comparison.description.details)
+    _add_remarks(table, [_remarks(comparison, entry) for entry in comparison.entries])
+    return table
 
 
 def difference_table(comparison: Comparison) -> Table:
     table = Table("differences", ["Leader minus", "On", "Points", "Seeds", "p", "p, corrected", "Reading"])
     strategy_of = {entry.label: entry.strategy for entry in comparison.entries}
-    for metric in tested_metrics(comparison):
+    for metric in comparison.compared:
+        title = comparison.description.metrics[metric].title
         for pair in comparison.differences(metric).to_dict("records"):
-            reading = "leader ahead" if pair["difference"] > 0 else "leader behind"
-            if not pair["distinguishable"]:
-                untested = "too few seeds" if pair["seeds"] < FEWEST_SEEDS else "the same for every seed"
-                reading = untested if np.isnan(pair["p"]) else "within noise"
+            if pair["distinguishable"]:
+                reading = "leader ahead" if pair["difference"] > 0 else "leader behind"
+            elif pair["seeds"] < statistics.FEWEST_SEEDS:
+                reading = "too few seeds"
+            else:
+                reading = "the same for every seed" if np.isnan(pair["p"]) else "within noise"
             p_values = [Cell("n/a" if np.isnan(p) else f"{p:.2g}", p) for p in (pair["p"], pair["p_corrected"])]
-            cells = [Cell(pair["second"]), Cell(title(metric)), percent(pair["difference"], pair["half_width"], "+")]
+            cells = [Cell(pair["second"]), Cell(title), percent(pair["difference"], pair["half_width"], "+")]
             cells += [Cell(str(pair["seeds"]), pair["seeds"]), *p_values, Cell(reading)]
             table.rows.append(Row(cells, strategy_of[pair["second"]]))
     return table
 
 
-def verdict(comparison: Comparison) -> str:
-    """Who leads, and whether that can be told from noise."""
-    metric, contenders = ranked_by(comparison), comparison.contenders
-    on = {"seen": "seen combinations", "clevr": "CLEVR", HEADLINE: "the mean of the test sets"}[metric]
-    if not contenders:
-        return f"No continual strategy has a score on {on}, so there is nothing to rank."
-    leader = contenders[0]
-    score = f"{percent(leader.mean(metric)).text}% on {on}"
-    if len(contenders) == 1:
-        return f"{leader.label} reaches {score}. No other strategy is here to compare it with."
-    pairs = comparison.differences(metric)
-    if (pairs["seeds"] < FEWEST_SEEDS).any():
-        return (
-            f"No winner is claimed. {leader.label} has the highest mean, {score}, but a test needs at least "
-            f"{FEWEST_SEEDS} seeds in common with each other strategy, and the fewest here is {pairs['seeds'].min()}."
-        )
-    close = pairs.loc[~(pairs["distinguishable"] & (pairs["difference"] > 0)), "second"].tolist()
-    if close:
-        others = ", ".join(close[:3]) + (f" and {len(close) - 3} more" if len(close) > 3 else "")
-        return f"{leader.label} has the highest mean, {score}, but its lead over {others} is within noise."
-    lead = percent(*pairs[["difference", "half_width"]].iloc[0]).text
-    return (
-        f"{leader.label} leads with {score}, {lead} points ahead of {contenders[1].label}. "
-        "Its lead over every other strategy is distinguishable from noise."
-    )
+def _metric_table(name: str, comparison: Comparison, metrics: Sequence[str]) -> Table:
+    table = Table(name, ["Strategy", *(comparison.description.metrics[metric].title for metric in metrics)])
+    if comparison.contenders:
+        table.caption = f"Rows are ranked on {seeds_text(comparison.seeds)}."
+    for entry in comparison.entries:
+        row = Row([Cell(entry.title)], entry.strategy)
+        row.cells += [percent(entry.mean(metric), entry.half_width(metric)) for metric in metrics]
+        if entry not in comparison.contenders:
+            row.kind = "bound" if entry.is_bound else "unranked"
+        table.rows.append(row)
+    return table
 
 
-def _row(entry: Entry, metrics: list[str], *others: Cell) -> Row:
-    scores = [percent(entry.mean(metric), entry.half_width(metric)) for metric in metrics]
-    label = Cell(entry.label + ", upper bound" * entry.is_bound)
-    return Row([label, *scores, *others], entry.strategy, "bound" * entry.is_bound)
+def _cost_cells(entry: Entry) -> list[Cell]:
+    if not entry.finished:
+        return [Cell(""), _BLANK, _BLANK]
+    privileges = dict.fromkeys(name for summary in entry.finished.values() for name in summary.header["privileges"])
+    seconds = entry.mean("train_seconds")
+    stored = entry.mean("memory_bytes") / 1e6
+    return [Cell(", ".join(privileges) or "none"), Cell(f"{seconds:,.1f}", seconds), Cell(f"{stored:,.2f}", stored)]
+
+
+def _baseline_rows(comparison: Comparison, metrics: Sequence[str]) -> Iterator[Row]:
+    """Means over the ranking's seeds, since a scenario's split may depend on the seed."""
+    description = comparison.description
+    by_seed = {summary.seed: summary.header["baselines"] for summary in comparison.summaries}
+    by_run = [by_seed[seed] for seed in comparison.seeds or by_seed]
+    for name in dict.fromkeys(name for baselines in by_run for name in baselines):
+        cells = [Cell(f"blind: {name}")]
+        for metric in metrics:
+            test_sets = description.metrics[metric].accuracy_on
+            scores = [baselines.get(name, {}).get(test_set) for baselines in by_run for test_set in test_sets]
+            cells.append(percent(float(statistics.mean(np.array(scores, float)))))
+        yield Row([*cells, _BLANK, Cell(f"sees no {description.nouns.input}"), _BLANK, _BLANK], kind="blind")
+
+
+def _remarks(comparison: Comparison, entry: Entry) -> str:
+    """How a row's seeds depart from the ranking's."""
+    sentences = []
+    if entry in comparison.incomplete:
+        sentences.append("Not ranked.")
+    scored = [summary.seed for summary in entry.scored]
+    if scored and scored != comparison.seeds:
+        sentences.append(f"Its scores are from {seeds_text(scored)}.")
+    if unused := entry.finished.keys() - set(scored):
+        sentences.append(f"Its scores are from {seeds_text(scored)}, and leave out {seeds_text(unused)}.")
+    if entry.failed:
+        sentences.append(failures_text({seed: failure.reason for seed, failure in entry.failed.items()}))
+    return " ".join(sentences)
+
+
+def _add_remarks(table: Table, remarks: Sequence[str]) -> None:
+    """As a last column, if any row has one. Rows past the end of `remarks` have none."""
+    if not any(remarks):
+        return
+    table.headings.append("Remarks")
+    for index, row in enumerate(table.rows):
+        row.cells.append(Cell(remarks[index] if index < len(remarks) else ""))
