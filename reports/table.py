@@ -29,6 +29,7 @@ class Row:
     cells: list[Cell]
     strategy: str = ""  # whose colour it has
     kind: str = ""  # `bound`, `blind` or `unranked`
+    remarks: str = ""  # under the first cell in HTML, and in a last column in files
 
 
 @dataclass
@@ -41,22 +42,30 @@ class Table:
     def is_numeric(self, column: int) -> bool:
         return any(row.cells[column].value is not None for row in self.rows)
 
+    def with_remarks_column(self) -> Table:
+        if not any(row.remarks for row in self.rows):
+            return self
+        rows = [Row([*row.cells, Cell(row.remarks)]) for row in self.rows]
+        return Table(self.name, [*self.headings, "Remarks"], rows)
+
     def csv(self) -> str:
         """Numbers in full, in the units shown, with each interval's half-width in a column of its own."""
+        table = self.with_remarks_column()
         columns: dict[str, Any] = {}
-        for index, heading in enumerate(unique(self.headings)):
-            cells = [row.cells[index] for row in self.rows]
-            columns[heading] = [cell.value if self.is_numeric(index) else cell.text for cell in cells]
+        for index, heading in enumerate(unique(table.headings)):
+            cells = [row.cells[index] for row in table.rows]
+            columns[heading] = [cell.value if table.is_numeric(index) else cell.text for cell in cells]
             if any(cell.half_width is not None for cell in cells):
                 columns[f"{heading} (95% half-width)"] = [cell.half_width for cell in cells]
         return csv_text(pd.DataFrame(columns))
 
     def latex(self) -> str:
         """A tabular for the booktabs package."""
-        alignment = "".join("r" if self.is_numeric(index) else "l" for index in range(len(self.headings)))
+        table = self.with_remarks_column()
+        alignment = "".join("r" if table.is_numeric(index) else "l" for index in range(len(table.headings)))
         head, *body = (
             " & ".join(re.sub(r"(?s).", lambda found: _LATEX.get(found[0], found[0]), text) for text in texts) + r" \\"
-            for texts in [self.headings, *([cell.text for cell in row.cells] for row in self.rows)]
+            for texts in [table.headings, *([cell.text for cell in row.cells] for row in table.rows)]
         )
         lines = [rf"\begin{{tabular}}{{{alignment}}}", r"\toprule", head, r"\midrule", *body, r"\bottomrule"]
         if self.caption:

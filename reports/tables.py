@@ -21,14 +21,11 @@ def summary_table(comparison: Comparison) -> Table:
         row.cells.append(seeds_cell(len(entry.scored), len(entry.attempts)))
         row.cells += _cost_cells(entry)
     table.rows += _baseline_rows(comparison, metrics)
-    _add_remarks(table, [_remarks(comparison, entry) for entry in comparison.entries])
     return table
 
 
 def detail_table(comparison: Comparison) -> Table:
-    table = _metric_table("details", comparison, comparison.description.details)
-    _add_remarks(table, [_remarks(comparison, entry) for entry in comparison.entries])
-    return table
+    return _metric_table("details", comparison, comparison.description.details)
 
 
 def difference_table(comparison: Comparison) -> Table:
@@ -55,7 +52,7 @@ def _metric_table(name: str, comparison: Comparison, metrics: Sequence[str]) -> 
     if comparison.contenders:
         table.caption = f"Rows are ranked on {seeds_text(comparison.seeds)}."
     for entry in comparison.entries:
-        row = Row([Cell(entry.title)], entry.strategy)
+        row = Row([Cell(entry.title)], entry.strategy, remarks=_remarks(comparison, entry))
         row.cells += [percent(entry.mean(metric), entry.half_width(metric)) for metric in metrics]
         if entry not in comparison.contenders:
             row.kind = "bound" if entry.is_bound else "unranked"
@@ -99,12 +96,3 @@ def _remarks(comparison: Comparison, entry: Entry) -> str:
     if entry.failed:
         sentences.append(failures_text({seed: failure.reason for seed, failure in entry.failed.items()}))
     return " ".join(sentences)
-
-
-def _add_remarks(table: Table, remarks: Sequence[str]) -> None:
-    """As a last column, if any row has one. Rows past the end of `remarks` have none."""
-    if not any(remarks):
-        return
-    table.headings.append("Remarks")
-    for index, row in enumerate(table.rows):
-        row.cells.append(Cell(remarks[index] if index < len(remarks) else ""))

@@ -13,7 +13,7 @@ def verdict(comparison: Comparison) -> str:
         sentences.append(f"The ranking uses {seeds_text(comparison.seeds)}.")
         if comparison.incomplete:
             labels = first_few([entry.label for entry in comparison.incomplete])
-            sentences.append(f"Not ranked, for lack of a result on each: {labels}.")
+            sentences.append(f"Rows that lack a seed of it are not ranked: {labels}.")
     failures = [
         f"{entry.label} failed on {len(entry.failed)} of {len(entry.attempts)} seeds"
         if len(entry.attempts) > 1
