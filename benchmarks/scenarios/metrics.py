@@ -58,7 +58,8 @@ def transfer(counts: pd.DataFrame) -> Metrics:
     learned = counts[(counts["occasion"] == "after") & (position < end)]
     just_after = _accuracy(learned, ["group"])
     learned_at = learned.groupby("group")["position"].first().reindex(counts["group"]).to_numpy()
-    since_learned = counts[position >= learned_at]
+    # The final test of the whole set is left out: all other counts are of a sample, and cannot be compared with it.
+    since_learned = counts[(position >= learned_at) & (counts["occasion"] != FINAL)]
     best = _accuracy(since_learned, ["group", "position", "occasion"]).groupby("group").max()
     return {"forgetting": _mean(best - final), "bwt": _mean(final - just_after), "fwt": _mean(just_before - untrained)}
 

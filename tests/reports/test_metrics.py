@@ -118,3 +118,10 @@ def test_groups_may_share_an_experience_and_recur():
     assert metrics["forgetting"] == pytest.approx((0.5 + 0.1 + 0.8) / 3)
     assert metrics["bwt"] == pytest.approx((-0.2 - 0.1 - 0.8) / 3)
     assert metrics["fwt"] == pytest.approx((0.1 + 0.4) / 2)
+
+
+def test_forgetting_never_compares_a_sample_with_the_whole_test_set():
+    counts = from_matrix([[0, 0], [5, 0], [5, 5]])
+    whole = [row("final", 200, "object 0", 90, 100), row("final", 200, "object 1", 50, 100)]
+    metrics = stream_metrics(pd.concat([counts, pd.DataFrame(whole)]), SETS)
+    assert (metrics["forgetting"], metrics["seen"]) == (0, 0.7)
