@@ -117,7 +117,6 @@ def test_reports_data_info_and_preparing_gqa_do_not_import_torch(world, own_home
 def test_only_the_adapter_names_a_scenario_and_nothing_imports_one():
     folder = Path(record.__file__).parent
     texts = {path.name: path.read_text() for path in [*folder.glob("*.py"), *folder.glob("templates/*")]}
-    del texts["listings.py"]  # what `data info` prints is no part of a run's report
     assert {name for name, text in texts.items() if re.search("(?i)gqa|cogent|clevr|offline|seen", text)} == {
         "format1.py"
     }
