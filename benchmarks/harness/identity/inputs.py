@@ -77,6 +77,13 @@ class InputLog:
         with paused():
             return [name for name, digest in recorded.items() if self._digest_now(name) != digest]
 
+    def resume(self, digests: Mapping[str, str], written: set[Path], stale: set[Path]) -> None:
+        """Take over what an earlier attempt had read and written. Reading a `stale` file raises `StaleFile`."""
+        for path in written:
+            self._on_write(str(path), replaces=False)
+        self.digests.update(digests)
+        self.stale = stale
+
     def add_setting(self, name: str) -> None:
         """The file that a setting names counts, however it is read."""
         path = Path(self._settings[name]).expanduser().resolve()
@@ -142,7 +149,7 @@ class InputLog:
             if MODULE + module in self.digests:
                 return True
             is_plumbing = module in ("os", "collections.abc", "posixpath", __name__)
-            if not is_plumbing and (directly or module.startswith(("importlib._", "colorfast.", "linecache"))):
+            if not is_plumbing and (directly or module.startswith(("importlib._", "colorfast.benchmarks", "linecache"))):
                 return False
             frame = frame.f_back
         return False

@@ -1,52 +1,87 @@
-"""Saving a run between two steps, and going on from there."""
+"""Saving a run between two steps, and going on from there.
 
-from collections.abc import Mapping
-from copy import deepcopy
-from io import BytesIO
+A checkpoint of the user's code also records the two steps that follow it. A resumed run takes those steps again, and
+goes on only if they give the same weights. That catches state which no snapshot can see.
+"""
+
+import platform
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
 from pathlib import Path
 from time import perf_counter
-from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
-from avalanche.core import SupervisedPlugin
+from torch.utils.hooks import RemovableHandle
 
+from colorfast.benchmarks.harness.train import snapshot
+from colorfast.benchmarks.harness.train.access import AccessLog
 from colorfast.benchmarks.harness.train.evaluation import Evaluator
-from colorfast.benchmarks.harness.train.strategy_state import load_strategy_state, strategy_state
-from colorfast.errors import UserError
-from colorfast.runtime import peak_ram_bytes
-from colorfast.storage import atomic_file
-from colorfast.strategies.core.trainer import Position, Trainer
+from colorfast.benchmarks.harness.train.signed_file import SignedWriter, read_signed
+from colorfast.benchmarks.harness.train.user_state import UserState
+from colorfast.code_digest import text_digest
+from colorfast.runtime import RandomState, peak_ram_bytes
+from colorfast.strategies.core.loop import Observer
 
 SECONDS_BETWEEN_SAVES = 120.0
+_MOST_TIME_SAVING = 0.015  # on a slow disk, saves come less often
+_WITNESSED_STEPS = 2
+_ROUGH_TOLERANCE = 1e-3
 
 
-def read_tensors(path: Path) -> dict[str, Any]:
-    try:
-        return torch.load(path, map_location="cpu", weights_only=True)
-    except Exception:  # a damaged archive can fail in any of the reader's layers
-        raise UserError(f"The checkpoint {path} is damaged. Delete it to have its training done again.") from None
+class CannotResume(BaseException):
+    """Its argument completes "Starting again from the beginning, because ...". No `except Exception` may swallow it."""
 
 
-def write_tensors(path: Path, state: dict[str, Any]) -> None:
-    torch.save(state, content := BytesIO())  # in memory first, as torch hides the cause when a disk is full
-    with atomic_file(path) as file:
-        file.write(content.getbuffer())
+class Witness(NamedTuple):
+    """What a step led to."""
+
+    exact: str
+    rough: list[float]  # for comparing on hardware that rounds differently
 
 
-class Checkpointer(SupervisedPlugin):
-    """Goes after every other plugin, Avalanche's clock included, so that it sees each step finished."""
+@dataclass
+class Summary:
+    device_type: str
+    hardware: str
+    initial_variables: str
+    inputs: dict[str, str]
+    written_files: dict[Path, tuple[int, int] | None]
+    witnesses: list[Witness] = field(default_factory=list)
+    why_not_resumable: str | None = None
 
-    def __init__(self, path: Path, evaluator: Evaluator, modules: Mapping[str, ModuleType]) -> None:
-        super().__init__()
+
+class Checkpointer(Observer):
+    """Goes after the evaluator, so that it saves a step's tests with the step."""
+
+    def __init__(
+        self,
+        path: Path,
+        evaluator: Evaluator,
+        access: AccessLog,
+        user_state: UserState,
+        shared: snapshot.Shared,
+        tell: Callable[[str], None],
+    ) -> None:
         self.path = path
+        self.trainer = evaluator.trainer
         self.evaluator = evaluator
-        self.modules = modules
-        self._waiting = read_tensors(path) if path.exists() else None
-        self.start = Position(*self._waiting["position"]) if self._waiting else Position()
-        self.examples_trained: int = self._waiting["trainer"]["examples_trained"] if self._waiting else 0
+        self.access = access
+        self.user_state = user_state
+        self.shared = {**shared, **user_state.definitions, "trainer": self.trainer}
+        self.tell = tell
+        self.notes: list[str] = []
+        is_ours = all(type(plugin).__module__.startswith("colorfast.") for plugin in self.trainer.strategies)
+        self._witnessed_steps = 0 if is_ours and not user_state.definitions else _WITNESSED_STEPS
+        self._unfinished: tuple[SignedWriter, Summary] | None = None
+        self._expected: list[Witness] = []
+        self._is_exact = True
+        self._has_good_checkpoint = False
+        self._has_warned = False
         self._earlier_seconds = 0.0
         self._earlier_peak_ram = 0
+        self._saving_seconds = 0.0  # of the last save
         self._since = perf_counter()
 
     @property
@@ -58,66 +93,188 @@ class Checkpointer(SupervisedPlugin):
     def peak_ram_bytes(self) -> int:
         return max(self._earlier_peak_ram, peak_ram_bytes())
 
-    def before_training(self, trainer: Trainer, **kwargs: Any) -> None:
-        trainer.start = self.start
-        if self._waiting:
-            self._restore(trainer, deepcopy(self._waiting))
+    @property
+    def is_confirming(self) -> bool:
+        return bool(self._expected)
+
+    def step_ended(self) -> None:
+        self._witness(is_last=False)
+        interruption = self.evaluator.interruption
+        interval = max(SECONDS_BETWEEN_SAVES, self._saving_seconds / _MOST_TIME_SAVING if SECONDS_BETWEEN_SAVES else 0)
+        if self.evaluator.place >= self.evaluator.total:
+            interval /= 10  # the final tests are long, and a signal drops them
+        is_due = interruption.number or perf_counter() - self._since >= interval
+        if is_due and not self._unfinished and not self._expected:
+            self.save()
+        if not self._unfinished:
+            interruption.stop_if_asked()
+
+    def training_ended(self) -> None:
+        self._witness(is_last=True)
+        self.evaluator.interruption.stop_if_asked()
+
+    def close(self) -> None:
+        if self._unfinished:
+            self._unfinished[0].discard()
+
+    def save(self) -> None:
+        self.trainer.check_losses()
+        self._earlier_seconds, started = self.seconds, perf_counter()
+        inputs = self.user_state.inputs
+        summary = Summary(
+            device_type=self.trainer.device.type,
+            hardware=_hardware(self.trainer.device),
+            initial_variables=self.user_state.initial_digest,
+            inputs=dict(inputs.digests),
+            written_files={path: _stamp(path) for path in inputs.written},
+            why_not_resumable=self.user_state.why_not_resumable(),
+        )
+        if not summary.why_not_resumable:
+            summary.why_not_resumable = self._write_state(summary)
+        if summary.why_not_resumable:
+            self._give_up(summary)
+        elif not self._witnessed_steps:
+            self._finish()
+        self._since = perf_counter()
+        self._saving_seconds = self._since - started
+
+    def resume(self) -> None:
+        """Give the trainer, the evaluator and the user's variables the state that was saved."""
+        if not (content := read_signed(self.path)):
+            raise CannotResume("its checkpoint is damaged, or was signed by another user or COLORFAST_HOME")
+        body, summary = content
+        trainer, inputs = self.trainer, self.user_state.inputs
+        if summary.why_not_resumable:
+            raise CannotResume(summary.why_not_resumable)
+        if changed := inputs.changed(summary.inputs):
+            raise CannotResume(f"{changed[0]} has changed")
+        if summary.device_type != trainer.device.type:
+            raise CannotResume(f"it began on {summary.device_type}, which draws other random numbers")
+        if summary.initial_variables != self.user_state.initial_digest:
+            raise CannotResume("the variables of your code began with other values this time")
+        try:
+            plugins = {("strategy", number): plugin for number, plugin in enumerate(trainer.strategies)}
+            self._restore(snapshot.load(body, self.shared | self.user_state.split()[1] | plugins))
+        except Exception as error:  # the user's own classes take part
+            raise CannotResume(f"its state could not be loaded ({type(error).__name__}: {error})") from None
+        stale = {path for path, stamp in summary.written_files.items() if _stamp(path) != stamp}
+        inputs.resume(summary.inputs, set(summary.written_files), stale)
+
+        hardware = _hardware(trainer.device)
+        if hardware != summary.hardware:
+            self.notes.append(f"It began on {summary.hardware} and was resumed on {hardware}, so its rounding is mixed.")
+            self.tell(self.notes[-1])
+        self._is_exact = hardware == summary.hardware and trainer.device.type == "cpu"
+        self._expected = summary.witnesses
+        self._has_good_checkpoint = True
         self._since = perf_counter()
 
-    def before_training_epoch(self, trainer: Trainer, **kwargs: Any) -> None:
-        # Once more, to undo what the experience's opening hooks have now done a second time.
-        if self._waiting and trainer.position.epoch == self.start.epoch:
-            self._restore(trainer, self._waiting)
-            self._waiting = None
-            trainer.position = self.start
-            self.evaluator.add_owed_point(trainer)
-
-    def after_training_iteration(self, trainer: Trainer, **kwargs: Any) -> None:
-        interruption, waited = self.evaluator.interruption, perf_counter() - self._since
-        # The final tests are long, and a signal drops them, so the last step is saved sooner.
-        is_last = trainer.examples_trained == self.evaluator.total
-        if interruption.number or waited >= SECONDS_BETWEEN_SAVES / (10 if is_last else 1):
-            self.save(trainer)
-            interruption.stop_if_asked()
-        elif trainer.position.experience <= 1 and trainer.position[1:] == (0, 1):
-            strategy_state(trainer, self.modules)  # state that cannot be saved should fail now, not hours on
-
-    def save(self, trainer: Trainer) -> None:
-        trainer.check_losses()
-        self._earlier_seconds = self.seconds
-        device = torch.get_device_module(trainer.device)
+    def _write_state(self, summary: Summary) -> str | None:
+        """Returns why the state cannot be saved, if it cannot."""
+        trainer, reason = self.trainer, None
+        variables, unchanged = self.user_state.split()
         state = {
-            "position": tuple(trainer.position),
-            "trainer": {name: own for name, own in vars(trainer).items() if type(own) in (bool, int, float)},
-            "clock": vars(trainer.clock),
-            "model": trainer.model.state_dict(),
-            "optimizer": trainer.optimizer.state_dict(),
-            "learning": [parameter.requires_grad for parameter in trainer.model.parameters()],
-            "modes": [module.training for module in trainer.model.modules()],
-            "strategy": strategy_state(trainer, self.modules)[0],
+            "trainer": {name: value for name, value in vars(trainer).items() if name != "folder"},
+            "variables": variables,
             "evaluator": self.evaluator.state_dict(),
-            "generators": {"cpu": torch.get_rng_state()},
+            "access": self.access.state_dict(),
+            "random": RandomState.now(trainer.device),
+            "next_hook": RemovableHandle.next_id,
+            "notes": self.notes,
             "seconds": self._earlier_seconds,
             "peak_ram_bytes": self.peak_ram_bytes,
         }
-        if trainer.device.type != "cpu":
-            state["generators"][trainer.device.type] = device.get_rng_state(trainer.device)
-        write_tensors(self.path, state)
-        self._since = perf_counter()
+        # A strategy that holds something unsavable can offer `state_dict` in place of its attributes.
+        offers = {number: plugin for number, plugin in enumerate(trainer.strategies) if hasattr(plugin, "state_dict")}
+        for replaced in [{}, offers] if offers else [{}]:
+            state["state_dicts"] = {number: plugin.state_dict() for number, plugin in replaced.items()}
+            plugins: dict[Hashable, Any] = {("strategy", number): plugin for number, plugin in replaced.items()}
+            writer = SignedWriter(self.path)
+            self._unfinished = (writer, summary)
+            try:
+                snapshot.dump(state, writer, self.shared | unchanged | plugins)
+                return None
+            except OSError:
+                raise
+            except Exception as error:  # each kind of object refuses in its own way
+                self._unfinished = None
+                writer.discard()
+                reason = f"its state cannot be saved ({error})"
+        return reason
 
-    def _restore(self, trainer: Trainer, state: dict[str, Any]) -> None:
-        trainer.__dict__.update(state["trainer"])
-        trainer.clock.__dict__.update(state["clock"])
-        trainer.model.load_state_dict(state["model"])
-        trainer.optimizer.load_state_dict(state["optimizer"])
-        for parameter, learns in zip(trainer.model.parameters(), state["learning"], strict=True):
-            parameter.requires_grad_(learns)
-        for module, mode in zip(trainer.model.modules(), state["modes"], strict=True):
-            module.training = mode
-        load_strategy_state(trainer, self.modules, state["strategy"])
+    def _restore(self, state: dict[str, Any]) -> None:
+        trainer = self.trainer
+        vars(trainer).update(state["trainer"])
+        RemovableHandle.next_id = max(RemovableHandle.next_id, state["next_hook"])
+        self.user_state.assign(state["variables"])
+        for number, state_dict in state["state_dicts"].items():
+            trainer.strategies[number].before_training(trainer)
+            trainer.strategies[number].load_state_dict(state_dict)
         self.evaluator.load_state_dict(state["evaluator"])
-        torch.set_rng_state(state["generators"].pop("cpu"))
-        if (device_state := state["generators"].get(trainer.device.type)) is not None:
-            torch.get_device_module(trainer.device).set_rng_state(device_state, trainer.device)
-        self._earlier_seconds, self._earlier_peak_ram = state["seconds"], state["peak_ram_bytes"]
-        self._since = perf_counter()
+        self.access.load_state_dict(state["access"])
+        state["random"].restore(trainer.device)
+        self.notes, self._earlier_seconds = state["notes"], state["seconds"]
+        self._earlier_peak_ram = state["peak_ram_bytes"]
+
+    def _witness(self, *, is_last: bool) -> None:
+        if self._expected:
+            expected, found = self._expected.pop(0), self._witness_now()
+            is_close = np.allclose(found.rough, expected.rough, rtol=_ROUGH_TOLERANCE, equal_nan=True)
+            if not (found.exact == expected.exact if self._is_exact else is_close):
+                raise CannotResume(
+                    "a step after its checkpoint gave another result this time. Your code keeps state that a "
+                    "checkpoint cannot see, or draws random numbers that the run has not seeded"
+                )
+        elif self._unfinished:
+            witnesses = self._unfinished[1].witnesses
+            witnesses.append(self._witness_now())
+            if is_last or len(witnesses) == self._witnessed_steps:
+                self._finish()
+                self.evaluator.interruption.stop_if_asked()
+
+    @torch.no_grad()
+    def _witness_now(self) -> Witness:
+        trainer = self.trainer
+        weights = [parameter.to_dense() for parameter in trainer.model.parameters()]
+        gradients = [parameter.grad.to_dense() for parameter in trainer.model.parameters() if parameter.grad is not None]
+        tensors = [trainer.loss, *weights, *gradients, *trainer.model.buffers()]
+        sums = [tensor.cpu().sum(dtype=torch.float64).item() for tensor in tensors]
+        generators = RandomState.now(trainer.device)
+        draws = (generators.python, generators.numpy[1].tobytes(), generators.numpy[2], generators.cpu.numpy().tobytes())
+        rates = [float(group["lr"]) for group in trainer.optimizer.param_groups]
+        norms = [torch.nn.utils.get_total_norm(group).item() for group in (weights, gradients)]
+        return Witness(text_digest(repr((sums, rates, draws, trainer.position))), [sums[0], sum(rates), *norms])
+
+    def _finish(self) -> None:
+        assert self._unfinished
+        (writer, summary), self._unfinished = self._unfinished, None
+        started = perf_counter()
+        summary.inputs |= self.user_state.inputs.digests
+        writer.finish(summary)
+        self._has_good_checkpoint = True
+        self._since += perf_counter() - started
+
+    def _give_up(self, summary: Summary) -> None:
+        """Keep an earlier checkpoint that works. Otherwise record the reason, for the attempt that starts again."""
+        if not self._has_good_checkpoint:
+            SignedWriter(self.path).finish(summary)
+        if not self._has_warned:
+            fallback = "its last checkpoint" if self._has_good_checkpoint else "the beginning"
+            self.tell(f"If this run is stopped, it will start from {fallback}, because {summary.why_not_resumable}.")
+            self._has_warned = True
+
+
+def _hardware(device: torch.device) -> str:
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    if device.type != "cpu":
+        return device.type
+    return f"{torch.get_num_threads()} {platform.machine()} threads with {torch.backends.cpu.get_cpu_capability()}"
+
+
+def _stamp(path: Path) -> tuple[int, int] | None:
+    try:
+        status = path.stat()
+    except FileNotFoundError:
+        return None
+    return status.st_size, status.st_mtime_ns

@@ -1,6 +1,7 @@
 """When the model is tested during a run, and the raw counts that come of it."""
 
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from copy import deepcopy
 from dataclasses import dataclass
 from time import perf_counter
@@ -9,18 +10,23 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from avalanche.core import SupervisedPlugin
-from torch import nn
+from torch import Tensor, nn
 
 from colorfast.benchmarks.harness.train.interruption import Interruption
-from colorfast.benchmarks.scenarios.scenario import Examples, Scenario
-from colorfast.errors import UserError
-from colorfast.models import inference_copy
-from colorfast.reports.metrics import FINAL, MODEL
+from colorfast.benchmarks.harness.train.testing import NO_ANSWER, Tester, answers_of, logits_of
+from colorfast.benchmarks.scenarios.metrics import FINAL, MODEL
+from colorfast.benchmarks.scenarios.scenario_data import ScenarioData, joined
+from colorfast.errors import Interrupted
+from colorfast.models.inference import fold_for_inference
 from colorfast.runtime import private_randomness, wait_for
 from colorfast.seeding import generator
 from colorfast.settings import Positive, setting
-from colorfast.strategies import Trainer
+from colorfast.strategies.core.loop import Observer
+
+_SAVED = (
+    "counts", "total", "place", "examples_tested", "seconds",
+    "_epochs", "_points_reached", "_pending_places", "_arrived", "_untrained_model",
+)  # fmt: skip
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,182 +34,220 @@ class EvaluationSettings:
     """Tests before, along and after the stream. They change no weight."""
 
     eval_points: Positive = setting(10, "Evenly spaced places where all test sets are run; the last is the end.")
-    eval_batch_size: Positive = setting(64, "Examples tested at a time.")
-    curve_examples: Positive = setting(5000, "On GQA, the most of each test set that is used before the final test.")
+    eval_batch_size: Positive = setting(64, "Examples tested at a time.", compared_as=lambda size: ...)
+    curve_examples: Positive = setting(5000, "Without a first phase, the most of a test set used before the end.")
 
 
-@torch.inference_mode()
-def predict(
-    model: nn.Module, examples: Examples, rows: np.ndarray, batch_size: int, device: torch.device
-) -> np.ndarray:
-    """The label that `model` gives each row. Neither the model nor any random generator changes."""
-    with private_randomness(device):
-        frozen = inference_copy(model)
-        # A batch ends where an image does, so that no image is computed twice.
-        images = np.arange(len(rows)) if examples.images is None else examples.images[rows]
-        starts = np.flatnonzero(np.diff(images)) + 1
-        batches = np.split(rows, starts[np.diff(starts // batch_size, prepend=0) > 0])
-        logits = torch.cat([frozen(examples.inputs(batch, device)) for batch in batches])
-    if not logits.isfinite().all():
-        raise UserError(
-            "The model's outputs became NaN or infinite, so the run has no result. Lower the learning rate."
-        )
-    return logits.argmax(dim=1).cpu().numpy()
+class Evaluator(Observer):
+    """Tests outside Avalanche's own `eval`, which would clear the step's batch and draw random numbers.
 
+    A place counts stream examples, again in each pass. Those that `stop_training` skips count too, so that every
+    strategy has the same points.
+    """
 
-class Evaluator(SupervisedPlugin):
-    """Tests outside Avalanche's own `eval`, which would clear the step's batch and draw random numbers."""
+    final_model: nn.Module
+    final_weights: dict[str, Tensor]
+    final_logits: Tensor  # of the test sets, one after another
 
-    def __init__(self, scenario: Scenario, settings: EvaluationSettings, interruption: Interruption) -> None:
-        super().__init__()
-        self.scenario = scenario
+    def __init__(
+        self, data: ScenarioData, settings: EvaluationSettings, tester: Tester, interruption: Interruption
+    ) -> None:
+        self.data = data
         self.settings = settings
+        self.tester = tester
+        self.trainer = tester.trainer
         self.interruption = interruption
-        self.total = 0  # examples that the run will train on, over all passes
         self.counts: list[list[Any]] = []
-        examples, first_phase = scenario.examples, scenario.first_phase
+        self.total = 0  # the place where the stream ends
+        self.place = 0
+        self.examples_tested = 0
+        self.seconds = 0.0
+        self.final_answers = np.full(len(data.examples), NO_ANSWER)
+        examples, first_phase = data.examples, data.first_phase
         # What counts are broken down by: for each column, every row's index into a list of names.
         self._columns = {
             "group": (examples.groups, examples.group_names),
             **examples.facets,
             "label": (examples.labels, examples.label_names),
         }
-        self.arrived = set(examples.groups[first_phase.rows].tolist() if first_phase else ())
-        self._arrived_at_first = frozenset(self.arrived)
-        self.latest = np.full(len(scenario.examples), -1)  # the final prediction for each row
-        self.examples_tested = 0
-        self.seconds = 0.0
-        self.is_owed = False  # a point of the curve has been reached, and not yet tested
+        self._arrived = set(examples.groups[first_phase.rows].tolist() if first_phase else ())
+        self._arrived_at_first = frozenset(self._arrived)
+        self._starts = np.cumsum([0, *([0] if first_phase else []), *map(len, data.experiences)]).tolist()
+        self._tracks_groups = not first_phase and len(data.experiences) > 1
+        self._epochs = 1
+        self._points_reached = 0
+        self._pending_places: list[int] = []  # points that have been reached, and not yet tested
+        self._untrained_model: nn.Module | None = None
         # One sample for every run and every point, so that accuracies along the stream can be subtracted.
         most = len(examples) if first_phase else settings.curve_examples
         self._samples = {
             name: rows[np.sort(generator(0, "curve").permutation(len(rows))[:most])]
-            for name, rows in scenario.test_sets.items()
+            for name, rows in data.test_sets.items()
         }
 
     @property
     def planned_examples(self) -> int:
-        along, final = (sum(map(len, own.values())) for own in (self._samples, self.scenario.test_sets))
-        around_each = 2 * len(next(iter(self._samples.values()))) if self.scenario.taught_groups else 0
-        return self.settings.eval_points * along + final + around_each
+        along, final = (sum(map(len, sets.values())) for sets in (self._samples, self.data.test_sets))
+        around_experiences = 2 * len(next(iter(self._samples.values()))) if self._tracks_groups else 0
+        return self.settings.eval_points * along + final + around_experiences
 
-    def before_training(self, trainer: Trainer, **kwargs: Any) -> None:
-        self.total = trainer.train_epochs * sum(map(len, self.scenario.experiences))
-        # It is tested with the next point, so that training starts at once. A resumed run begins with the same model.
-        self._untrained = deepcopy(self._tested_model(trainer)) if self.total else None
+    def training_began(self) -> None:
+        self._epochs = max(self.trainer.train_epochs, 1)
+        self.total = self._epochs * self._starts[-1]
+        if not self.total:
+            return
+        with self._tested_model() as model:
+            if self.tester.runs_user_code():
+                self._add_points(model, [0], may_stop=False)
+            else:  # it is tested with the next point, so that training starts at once
+                self._untrained_model = deepcopy(model)
 
-    def after_training_iteration(self, trainer: Trainer, **kwargs: Any) -> None:
-        self.arrived.update(self.scenario.examples.groups[trainer.mb_rows].tolist())
-        points, now = self.settings.eval_points, trainer.examples_trained
-        if now < self.total and now * points // self.total > (now - len(trainer.mb_rows)) * points // self.total:
-            self.is_owed = True
-            self.add_owed_point(trainer)
+    def step_ended(self) -> None:
+        trainer = self.trainer
+        self._arrived.update(self.data.examples.groups[trainer.mb_rows].tolist())
+        start, end = self._starts[trainer.position.experience :][:2]
+        done = trainer.position.epoch * (end - start) + trainer.examples_in_epoch
+        within = min(done * self._epochs // max(trainer.train_epochs, 1), self._epochs * (end - start))
+        self.place = max(self.place, self._epochs * start + within)
+        if self._reach_points() and self.place < self.total:
+            self._pending_places = [self.place]
+            self.test_pending_points()
 
-    def add_owed_point(self, trainer: Trainer) -> None:
-        if self.is_owed:
-            self._test_untrained(trainer)
-            self._add_point(trainer, self._tested_model(trainer), trainer.examples_trained)
-            self.is_owed = False
+    def test_pending_points(self) -> None:
+        """A signal drops the test, which a resumed run then makes."""
+        if not self._pending_places or self.interruption.number:
+            return
+        try:
+            self._test_untrained_model(may_stop=True)
+            with self._tested_model() as model:
+                self._add_points(model, self._pending_places, may_stop=True)
+            self._pending_places = []
+        except Interrupted:
+            if self.interruption.is_impatient:
+                raise
 
-    def after_training_exp(self, trainer: Trainer, **kwargs: Any) -> None:
-        """Test the group just learned and the one about to be, in one pass."""
-        if self.scenario.taught_groups is None:
+    def experience_ended(self) -> None:
+        """Test the groups just learned and those about to be. No checkpoint can fall here, so nothing is dropped."""
+        index = self.trainer.position.experience
+        self.place = self._epochs * self._starts[index + 1]
+        points = self.settings.eval_points
+        skipped = sorted({-(-point * self.total // points) for point in self._reach_points()} - {self.total})
+        if skipped:
+            with self._tested_model() as model:
+                self._add_points(model, skipped, may_stop=False)
+        if not self._tracks_groups:
             return
         name, rows = next(iter(self._samples.items()))
-        index, groups = trainer.position.experience, self.scenario.examples.groups[rows]
-        neighbours = self.scenario.taught_groups[index : index + 2]
-        parts = [rows[groups == group] for group in neighbours]
-        predicted = self._predict(trainer, self._tested_model(trainer), np.concatenate(parts))
-        for occasion, part in zip(("after", "before"), parts, strict=False):
-            self._count(MODEL, occasion, trainer.examples_trained, name, part, predicted)
+        parts = [rows[np.isin(self.data.examples.groups[rows], new)] for new in self.data.new_groups[index : index + 2]]
+        if len(tested := joined(parts)):
+            with self._tested_model() as model:
+                answers = self._answers(model, tested, may_stop=False)
+            for occasion, part in zip(("after", "before"), parts, strict=False):
+                self._count(MODEL, occasion, self.place, name, part, answers)
 
-    def after_training(self, trainer: Trainer, **kwargs: Any) -> None:
-        # The last point waits until now, as a strategy may still change the model, or may have stopped early.
-        self._test_untrained(trainer)
-        now, test_sets = trainer.examples_trained, self.scenario.test_sets
-        self.counts = [row for row in self.counts if row[1:3] != ["curve", now]]
-        self.latest = self._predict(trainer, self._tested_model(trainer), np.concatenate(list(test_sets.values())))
+    def test_final_model(self) -> None:
+        """The last point waits until now, because a strategy may change the model in `after_training`."""
+        self._test_untrained_model(may_stop=True)
+        test_sets = self.data.test_sets
+        # Making the final model is training, as for a strategy that learns from its memory only when it is tested.
+        with self.tester.tested_model() as model:
+            self.final_weights = {
+                name: tensor.detach().cpu().contiguous().clone()
+                for name, tensor in model.state_dict().items()
+                if isinstance(tensor, Tensor)
+            }
+            self.final_logits = self._logits(model, joined(test_sets.values()), may_stop=True)
+            self.final_model = model
+        self.final_answers[joined(test_sets.values())] = answers_of(self.final_logits)
         is_sampled = any(len(self._samples[name]) < len(rows) for name, rows in test_sets.items())
         for occasion, sets in ({"curve": self._samples} | ({FINAL: test_sets} if is_sampled else {})).items():
             for name, rows in sets.items():
-                self._count(MODEL, occasion, now, name, rows, self.latest)
+                self._count(MODEL, occasion, self.total, name, rows, self.final_answers)
 
-    def add_blind_baselines(self, position: int) -> None:
-        tested = np.concatenate(list(self.scenario.test_sets.values()))
-        predicted = np.full(len(self.scenario.examples), -1)
-        for baseline, answer in self.scenario.blind_baselines.items():
-            predicted[tested] = answer(tested)
-            for name, rows in self.scenario.test_sets.items():
-                self._count(baseline, "curve", position, name, rows, predicted)
+    def add_blind_baselines(self) -> None:
+        tested = joined(self.data.test_sets.values())
+        answers = np.full(len(self.data.examples), NO_ANSWER)
+        for baseline, answer in self.data.blind_baselines.items():
+            answers[tested] = answer(tested)
+            for name, rows in self.data.test_sets.items():
+                self._count(baseline, "curve", self.total, name, rows, answers)
 
     def counts_table(self) -> pd.DataFrame:
         columns = ["predictor", "occasion", "position", "test_set", *self._columns, "arrived", "correct", "total"]
         return pd.DataFrame(self.counts, columns=columns)
 
     def predictions_table(self) -> pd.DataFrame:
-        examples, sets = self.scenario.examples, self.scenario.test_sets
-        rows = np.concatenate(list(sets.values()))
+        examples, sets = self.data.examples, self.data.test_sets
+        rows = joined(sets.values())
         return pd.DataFrame(
             {
                 "test_set": np.repeat(list(sets), [len(part) for part in sets.values()]),
                 "example": examples.ids(rows),
                 **{column: np.array(names)[codes[rows]] for column, (codes, names) in self._columns.items()},
-                "predicted": np.array(examples.label_names)[self.latest[rows]],
+                "predicted": np.array([*examples.label_names, ""])[self.final_answers[rows]],
             }
         )
 
     def state_dict(self) -> dict[str, Any]:
-        plain = {name: getattr(self, name) for name in ("counts", "examples_tested", "seconds", "is_owed")}
-        return plain | {"arrived": sorted(self.arrived), "has_point_0": self._untrained is None}
+        return {name: getattr(self, name) for name in _SAVED}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.counts, self.examples_tested, self.seconds = (state["counts"], state["examples_tested"], state["seconds"])
-        self.arrived, self.is_owed = set(state["arrived"]), state["is_owed"]
-        if state["has_point_0"]:
-            self._untrained = None
+        vars(self).update(state)
 
-    def _test_untrained(self, trainer: Trainer) -> None:
-        if self._untrained is not None:
-            self._add_point(trainer, self._untrained, 0)
-            self._untrained = None
+    def _reach_points(self) -> range:
+        """The points that `place` has passed since the last call."""
+        before = self._points_reached
+        self._points_reached = self.place * self.settings.eval_points // max(self.total, 1)
+        return range(before + 1, self._points_reached + 1)
 
-    def _add_point(self, trainer: Trainer, model: nn.Module, position: int) -> None:
-        predicted = self._predict(trainer, model, np.concatenate(list(self._samples.values())))
-        for name, rows in self._samples.items():
-            self._count(MODEL, "curve", position, name, rows, predicted)
-
-    def _tested_model(self, trainer: Trainer) -> nn.Module:
+    @contextmanager
+    def _tested_model(self) -> Iterator[nn.Module]:
+        wait_for(self.trainer.device)  # or the last training step would be billed to evaluation
         started = perf_counter()
-        with private_randomness(trainer.device):
-            model = trainer.tested_model()
-        self.seconds += perf_counter() - started
-        return model
+        with self.tester.tested_model() as model:
+            self.seconds += perf_counter() - started
+            yield model
 
-    def _predict(self, trainer: Trainer, model: nn.Module, rows: np.ndarray) -> np.ndarray:
-        """A label for every row of the scenario; -1 outside `rows`."""
-        predicted = np.full(len(self.scenario.examples), -1)
-        if len(rows):
-            wait_for(trainer.device)  # or the last training step would be billed to evaluation
-            started, size = perf_counter(), self.settings.eval_batch_size
-            # The short tests around an experience are finished first, since no checkpoint can fall among them.
-            may_stop = self.is_owed or trainer.examples_trained >= self.total
-            try:
-                with private_randomness(trainer.device), self.interruption.at_once() if may_stop else nullcontext():
-                    predicted[rows] = predict(model, self.scenario.examples, rows, size, trainer.device)
-            finally:
-                self.seconds += perf_counter() - started
-            self.examples_tested += len(rows)
-        return predicted
+    def _test_untrained_model(self, *, may_stop: bool) -> None:
+        if self._untrained_model is not None:
+            with private_randomness(self.trainer.device):
+                self._add_points(self._untrained_model, [0], may_stop=may_stop)
+            self._untrained_model = None
+
+    def _add_points(self, model: nn.Module, places: list[int], *, may_stop: bool) -> None:
+        answers = self._answers(model, joined(self._samples.values()), may_stop=may_stop)
+        for place in places:
+            for name, rows in self._samples.items():
+                self._count(MODEL, "curve", place, name, rows, answers)
+
+    def _answers(self, model: nn.Module, rows: np.ndarray, *, may_stop: bool) -> np.ndarray:
+        """A label for every row of the scenario; NO_ANSWER outside `rows`."""
+        answers = np.full(len(self.data.examples), NO_ANSWER)
+        answers[rows] = answers_of(self._logits(model, rows, may_stop=may_stop))
+        return answers
+
+    def _logits(self, model: nn.Module, rows: np.ndarray, *, may_stop: bool) -> Tensor:
+        if not len(rows):
+            return torch.empty(0, len(self.data.examples.label_names))
+        started = perf_counter()
+        fold_for_inference(model)
+        try:
+            with self.interruption.at_once() if may_stop else nullcontext():
+                logits = logits_of(model, self.data.examples, rows, self.settings.eval_batch_size, self.trainer.device)
+        finally:
+            self.seconds += perf_counter() - started
+        self.examples_tested += len(rows)
+        return logits
 
     def _count(
-        self, predictor: str, occasion: str, position: int, test_set: str, rows: np.ndarray, predicted: np.ndarray
+        self, predictor: str, occasion: str, place: int, test_set: str, rows: np.ndarray, answers: np.ndarray
     ) -> None:
         codes, names = zip(*self._columns.values(), strict=True)
         shape = tuple(map(len, names))
-        cells, cell_of = np.unique(np.ravel_multi_index([own[rows] for own in codes], shape), return_inverse=True)
+        cells, cell_of = np.unique(np.ravel_multi_index([code[rows] for code in codes], shape), return_inverse=True)
         totals = np.bincount(cell_of, minlength=len(cells))
-        corrects = np.bincount(cell_of[predicted[rows] == self.scenario.examples.labels[rows]], minlength=len(cells))
+        corrects = np.bincount(cell_of[answers[rows] == self.data.examples.labels[rows]], minlength=len(cells))
         for *cell, correct, total in np.column_stack([*np.unravel_index(cells, shape), corrects, totals]).tolist():
-            named = [own[index] for own, index in zip(names, cell, strict=True)]
-            arrived = cell[0] in (self.arrived if position else self._arrived_at_first)
-            self.counts.append([predictor, occasion, position, test_set, *named, arrived, correct, total])
+            named = [column[index] for column, index in zip(names, cell, strict=True)]
+            arrived = cell[0] in (self._arrived if place else self._arrived_at_first)
+            self.counts.append([predictor, occasion, place, test_set, *named, arrived, correct, total])

@@ -3,37 +3,42 @@
 from datetime import timedelta
 from pathlib import Path
 from time import perf_counter
-from typing import Any
 
 import numpy as np
 import psutil
 import torch
-from avalanche.core import SupervisedPlugin
-from torch import Tensor
+from avalanche.models import MultiTaskModule
+from torch import Tensor, nn
 from tqdm import tqdm
 
-from colorfast.benchmarks.harness.train.evaluation import Evaluator, predict
-from colorfast.benchmarks.scenarios.scenario import Scenario
+from colorfast.benchmarks.harness.train.evaluation import Evaluator
+from colorfast.benchmarks.harness.train.testing import logits_of
+from colorfast.benchmarks.scenarios.examples import Examples
 from colorfast.errors import UserError
-from colorfast.models.inference import with_tensors
+from colorfast.models.inference import fold_for_inference, with_tensors
 from colorfast.runtime import private_randomness, wait_for
 from colorfast.storage import check_room
-from colorfast.strategies import Trainer
+from colorfast.strategies.core.loop import Observer
 
 LONG_SECONDS = 300  # a shorter run has only its progress bar
 _WARM_UP, _TIMED = 2, 6  # steps
 
 
-def check_resources(trainer: Trainer, scenario: Scenario, folder: Path) -> None:
+def check_resources(evaluator: Evaluator, folder: Path) -> None:
     """Refuse only what cannot work: each figure is a lower bound."""
+    trainer, data = evaluator.trainer, evaluator.data
     weights = sum(parameter.nbytes for parameter in trainer.model.parameters())
-    trained = sum(parameter.nbytes for parameter in trainer.trainable().values())
-    check_room(folder, weights + 2 * trained, "A checkpoint")
-    rows = max(scenario.experiences, key=len, default=np.empty(0, int))
-    if len(rows) < 2:
+    gradients = sum(parameter.nbytes for parameter in trainer.trainable().values())
+    moments = 0 if trainer.settings.optimizer == "sgd" else 2 * gradients
+    check_room(folder, weights + gradients + moments, "A checkpoint")
+    rows = max(data.experiences, key=len, default=np.empty(0, int))
+    # The user's layers and hooks are not run for an estimate: they may count what they see.
+    if len(rows) < 2 or evaluator.tester.runs_user_code() or isinstance(trainer.model, MultiTaskModule):
         return
-    each = _kept_for_backward(trainer, scenario, rows[:2]) - _kept_for_backward(trainer, scenario, rows[:1])
-    needed = max(each * min(trainer.train_mb_size, len(rows)), trained) + 2 * trained  # Adam has two moments
+    with private_randomness(trainer.device):
+        model = with_tensors(trainer.model, {}).eval()
+        for_one, for_two = (_kept_for_backward(model, data.examples, rows[:count], trainer.device) for count in (1, 2))
+    needed = max((for_two - for_one) * min(trainer.train_mb_size, len(rows)), gradients) + moments
     is_cuda = trainer.device.type == "cuda"
     room = torch.cuda.mem_get_info(trainer.device)[1] if is_cuda else psutil.virtual_memory().total
     if needed > room:
@@ -43,45 +48,48 @@ def check_resources(trainer: Trainer, scenario: Scenario, folder: Path) -> None:
         )
 
 
-def _kept_for_backward(trainer: Trainer, scenario: Scenario, rows: np.ndarray) -> int:
+def _kept_for_backward(model: nn.Module, examples: Examples, rows: np.ndarray, device: torch.device) -> int:
     sizes = {}
 
     def note(tensor: Tensor) -> Tensor:
         sizes[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
         return tensor.detach()
 
-    with private_randomness(trainer.device), torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
-        with_tensors(trainer.model, {}).eval()(scenario.examples.inputs(rows, trainer.device))
+    with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
+        model(examples.inputs(rows, device))
     return sum(sizes.values())
 
 
-class Forecast(SupervisedPlugin):
+class Forecast(Observer):
     """Times a few of the run's own steps, whatever its strategy does in them, and one batch of tests."""
 
     def __init__(self, evaluator: Evaluator) -> None:
-        super().__init__()
         self.evaluator = evaluator
         self.steps = 0
 
-    def after_training_iteration(self, trainer: Trainer, **kwargs: Any) -> None:
+    def step_ended(self) -> None:
         self.steps += 1
         if self.steps in (_WARM_UP, _WARM_UP + _TIMED):
-            wait_for(trainer.device)
+            wait_for(self.evaluator.trainer.device)
             now = perf_counter() - self.evaluator.seconds
             if self.steps == _WARM_UP:
                 self.began = now
             else:
-                self._announce(trainer, (now - self.began) / _TIMED)
+                self._announce((now - self.began) / _TIMED)
 
-    def _announce(self, trainer: Trainer, each_step: float) -> None:
-        evaluator, size = self.evaluator, self.evaluator.settings.eval_batch_size
-        left = 1 - trainer.examples_trained / evaluator.total
-        steps = sum(-(-len(rows) // trainer.train_mb_size) for rows in evaluator.scenario.experiences)
-        training = left * trainer.train_epochs * steps * each_step
+    def _announce(self, each_batch: float) -> None:
+        evaluator, trainer = self.evaluator, self.evaluator.trainer
+        share_left = 1 - evaluator.place / evaluator.total
+        training = share_left * trainer.total_steps / trainer.settings.updates_per_batch * each_batch
         if training < LONG_SECONDS:
             return
-        rows, started = evaluator.scenario.experiences[0][:size], perf_counter()
-        predict(trainer.model, evaluator.scenario.examples, np.sort(rows), size, trainer.device)
-        testing = left * evaluator.planned_examples * (perf_counter() - started) / len(rows)
+        size = evaluator.settings.eval_batch_size
+        rows, began = np.sort(evaluator.data.experiences[0][:size]), perf_counter()
+        with evaluator.tester.tested_model() as model:
+            fold_for_inference(model)
+            started = perf_counter()
+            logits_of(model, evaluator.data.examples, rows, size, trainer.device)
+            testing = share_left * evaluator.planned_examples * (perf_counter() - started) / len(rows)
+        evaluator.seconds += perf_counter() - began
         total, tests = (timedelta(minutes=round(seconds / 60)) for seconds in (training + testing, testing))
         tqdm.write(f"This will take about {total} (h:mm:ss), with {tests} of tests. It can be stopped and resumed.")

@@ -1,111 +1,178 @@
 """One phase of training, with its tests, its progress bar and its checkpoints."""
 
-from collections.abc import Mapping, Sequence
+import shutil
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import closing
+from dataclasses import dataclass, field
 from pathlib import Path
-from types import ModuleType
 from typing import Any, NamedTuple
 
 import torch
-from avalanche.core import BasePlugin, SupervisedPlugin
+from avalanche.core import BasePlugin
 from torch import Tensor, nn
 from tqdm import tqdm
 
-from colorfast.benchmarks.harness.train.checkpoint import Checkpointer
+from colorfast.benchmarks.harness.identity.inputs import InputLog, StaleFile
+from colorfast.benchmarks.harness.train.access import STORED, AccessLog
+from colorfast.benchmarks.harness.train.checkpoint import CannotResume, Checkpointer
 from colorfast.benchmarks.harness.train.evaluation import EvaluationSettings, Evaluator
 from colorfast.benchmarks.harness.train.forecast import Forecast, check_resources
 from colorfast.benchmarks.harness.train.interruption import Interruption
-from colorfast.benchmarks.harness.train.strategy_state import strategy_state
-from colorfast.benchmarks.scenarios.scenario import Scenario
-from colorfast.errors import Interrupted
+from colorfast.benchmarks.harness.train.kept import measure_kept
+from colorfast.benchmarks.harness.train.snapshot import clone
+from colorfast.benchmarks.harness.train.testing import Tester
+from colorfast.benchmarks.harness.train.user_state import UserState, global_hooks_restored
+from colorfast.benchmarks.scenarios.scenario_data import ScenarioData
 from colorfast.progress import progress_bar
+from colorfast.reports.record import CHECKPOINT, LOCK, START
 from colorfast.runtime import seed_globals
-from colorfast.strategies import Trainer, TrainerSettings
+from colorfast.storage import exists
+from colorfast.strategies.core.loop import Observer
+from colorfast.strategies.core.recipe import TrainerSettings
+from colorfast.strategies.core.trainer import Trainer
+
+
+class Learner(NamedTuple):
+    """What is trained. `optimizer_state` is what a first phase left, for each parameter."""
+
+    model: nn.Module
+    plugins: Sequence[BasePlugin] = ()
+    optimizer_state: Mapping[Tensor, Any] = {}
 
 
 class Trained(NamedTuple):
     trainer: Trainer
     evaluator: Evaluator
     cost: dict[str, float]
-    state: dict[str, Any]  # of the strategies, as plain tensors
+    privileges: list[str]  # those that its reading and keeping of examples showed
+    notes: list[str]
 
 
-def train(
-    scenario: Scenario,
-    model: nn.Module,
-    plugins: Sequence[BasePlugin],
-    *,
-    settings: TrainerSettings,
-    evaluation: EvaluationSettings,
-    seed: int,
-    device: torch.device,
-    checkpoint: Path,
-    label: str,
-    progress: bool,
-    moments: Mapping[Tensor, Any] | None = None,
-    modules: Mapping[str, ModuleType] | None = None,
-) -> Trained:
-    """Train on the scenario's `experiences`, from `checkpoint` if it exists.
+@dataclass(frozen=True, kw_only=True)
+class Phase:
+    """Training on the `experiences` of `data`. Any first phase is over."""
 
-    A first phase must be over: `model` has its weights, and `moments` is the state that it left Adam in, for each
-    parameter. `modules` hold the plugins' code.
-    """
-    trainer = Trainer(
-        model=model,
-        examples=scenario.examples,
-        shuffle=scenario.shuffle,
-        settings=settings,
-        plugins=plugins,
-        seed=seed,
-        device=device,
-        first_phase_rows=scenario.first_phase.rows if scenario.first_phase else None,
-    )
-    trainer.plugins.remove(trainer.evaluator)  # Avalanche's has no metrics, yet copies the experience at every hook
-    evaluator = Evaluator(scenario, evaluation, interruption := Interruption())
-    checkpointer = Checkpointer(checkpoint, evaluator, modules or {})
-    if moments:
-        kept = {index: moments[own] for index, own in enumerate(model.parameters()) if own in moments}
-        trainer.optimizer.load_state_dict(trainer.optimizer.state_dict() | {"state": kept})
-    remaining = list(scenario.benchmark.train_stream)[checkpointer.start.experience :]
-    trainer.examples_trained = checkpointer.examples_trained
-    check_resources(trainer, scenario, checkpoint.parent)
-    seed_globals(seed, label.lower())
-    with interruption, closing(_Progress(label, evaluator, checkpointer.examples_trained, progress)) as bar:
-        trainer.plugins += [evaluator, bar, *[Forecast(evaluator)] * progress, checkpointer]
-        try:
-            trainer.train(remaining)
-        except Interrupted:
-            if evaluator.is_owed:  # it came during a test between two steps
-                checkpointer.save(trainer)
-            raise
-    interruption.stop_if_asked()
-    trainer.check_losses()
+    data: ScenarioData
+    settings: TrainerSettings
+    evaluation: EvaluationSettings
+    seed: int
+    device: torch.device
+    folder: Path  # holds its checkpoint
+    label: str
+    progress: bool = False
+    tell: Callable[[str], None] = lambda line: None
+    user_state: UserState = field(default_factory=lambda: UserState([], [], InputLog([], {})))
 
-    state, state_bytes = strategy_state(trainer, modules or {})
-    cost = {
-        "train_examples": trainer.examples_trained,
-        "train_seconds": checkpointer.seconds - evaluator.seconds,
-        "eval_examples": evaluator.examples_tested,
-        "eval_seconds": evaluator.seconds,
-        "memory_bytes": len(trainer.reservoir) * scenario.examples.bytes_each + state_bytes,
-        "peak_ram_bytes": checkpointer.peak_ram_bytes,
-    }
-    return Trained(trainer, evaluator, cost, state)
+    def train(self, learner: Learner) -> Trained:
+        """From the folder's checkpoint if that is sure to give the same result, and otherwise from the beginning."""
+        notes = []
+        if exists(self.folder / CHECKPOINT):
+            spare_learner, spare_values = clone((learner, self.user_state.values()), self.user_state.definitions)
+            try:
+                return self._attempt(learner, [], resuming=True)
+            except CannotResume as error:
+                reason = error.args[0]
+            except StaleFile as error:
+                reason = f"it reads {error.args[0]}, which it wrote again after its checkpoint"
+            notes.append(f"{self.label} was stopped, and started again from the beginning, because {reason}.")
+            self.tell(notes[0])
+            learner = spare_learner
+            self.user_state.begin_again(spare_values)
+            self.user_state.inputs.stale.clear()
+        self._empty_folder()
+        return self._attempt(learner, notes, resuming=False)
+
+    def _attempt(self, learner: Learner, notes: list[str], *, resuming: bool) -> Trained:
+        access = AccessLog(self.data)
+        trainer = access.trainer = self._make_trainer(learner, access)
+        benchmark = access.data.benchmark
+        stream = list(benchmark.train_stream)
+        shared: dict[Hashable, Any] = {"benchmark": benchmark, "stream": benchmark.train_stream}
+        shared |= {"examples": trainer.examples, "inputs": access.examples.inputs, "shuffle": trainer.shuffle}
+        shared |= {("experience", index): experience for index, experience in enumerate(stream)}
+        shared |= {"observers": trainer.observers}
+
+        tester = Tester(trainer, self.data.examples, self.user_state, shared)
+        evaluator = Evaluator(self.data, self.evaluation, tester, interruption := Interruption())
+        checkpointer = Checkpointer(self.folder / CHECKPOINT, evaluator, access, self.user_state, shared, self.tell)
+        checkpointer.notes += notes
+        check_resources(evaluator, self.folder)
+        bar = _ProgressBar(self.label, evaluator, self.progress)
+        trainer.observers += [evaluator, bar, *([Forecast(evaluator)] if self.progress else []), checkpointer]
+
+        seed_globals(self.seed, self.label.lower(), self.device)
+        with global_hooks_restored(), interruption, closing(bar), closing(checkpointer):
+            if resuming:
+                checkpointer.resume()
+                self.tell(f"Resuming after {trainer.examples_trained:,} examples.")
+                bar.training_began()
+                evaluator.test_pending_points()
+                interruption.stop_if_asked()
+            try:
+                trainer.train(stream)
+            except Exception as error:
+                if checkpointer.is_confirming:
+                    raise CannotResume(f"a step after its checkpoint failed ({type(error).__name__}: {error})") from None
+                raise
+            checkpointer.training_ended()
+            trainer.check_losses()
+            evaluator.test_final_model()
+        interruption.stop_if_asked()
+
+        kept = measure_kept(trainer, self.user_state.split()[0].values(), shared.values())
+        stored_rows = max(len(kept.rows | set(trainer.reservoir.rows)), access.stored_rows)
+        cost = {
+            "train_examples": trainer.examples_trained,
+            "train_seconds": checkpointer.seconds - evaluator.seconds - trainer.effects.seconds,
+            "eval_examples": evaluator.examples_tested,
+            "eval_seconds": evaluator.seconds,
+            "memory_bytes": stored_rows * self.data.examples.bytes_each + kept.bytes,
+            "peak_ram_bytes": checkpointer.peak_ram_bytes,
+        }
+        privileges = access.privileges | ({STORED} if stored_rows or kept.has_inputs else set())
+        return Trained(trainer, evaluator, cost, sorted(privileges), checkpointer.notes)
+
+    def _make_trainer(self, learner: Learner, access: AccessLog) -> Trainer:
+        trainer = Trainer(
+            model=learner.model,
+            examples=access.examples,
+            shuffle=self.data.shuffle,
+            settings=self.settings,
+            plugins=learner.plugins,
+            seed=self.seed,
+            device=self.device,
+            first_phase_rows=self.data.first_phase.rows.copy() if self.data.first_phase else None,
+            folder=self.folder,
+        )
+        if earlier := learner.optimizer_state:
+            parameters = enumerate(learner.model.parameters())
+            state = {index: earlier[parameter] for index, parameter in parameters if parameter in earlier}
+            trainer.optimizer.load_state_dict(trainer.optimizer.state_dict() | {"state": state})
+        return trainer
+
+    def _empty_folder(self) -> None:
+        """What an earlier attempt wrote there must not reach this one."""
+        for path in self.folder.iterdir():
+            if path.is_dir() and not path.is_symlink():
+                shutil.rmtree(path)
+            elif path.name not in (LOCK, START):
+                path.unlink()
 
 
-class _Progress(SupervisedPlugin):
-    def __init__(self, label: str, evaluator: Evaluator, done: int, shown: bool) -> None:
-        super().__init__()
-        self.label, self.evaluator, self.done, self.shown = label, evaluator, done, shown
+class _ProgressBar(Observer):
+    def __init__(self, label: str, evaluator: Evaluator, shown: bool) -> None:
+        self.label, self.evaluator, self.shown = label, evaluator, shown
         self.bar: tqdm | None = None
 
-    def before_training(self, trainer: Trainer, **kwargs: Any) -> None:
-        if total := self.evaluator.total:
-            self.bar = progress_bar(self.label, total, "examples", done=self.done, shown=self.shown)
+    def training_began(self) -> None:
+        if self.shown and self.evaluator.total:
+            self.bar = progress_bar(self.label, self.evaluator.total, "examples", done=self.evaluator.place)
 
-    def after_training_iteration(self, trainer: Trainer, **kwargs: Any) -> None:
+    def step_ended(self) -> None:
         if self.bar is not None:
-            self.bar.update(len(trainer.mb_rows))
+            self.bar.update(self.evaluator.place - self.bar.n)
+
+    experience_ended = step_ended
 
     def close(self) -> None:
         if self.bar is not None:
