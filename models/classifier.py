@@ -9,9 +9,9 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm as BatchNorm
 
 from colorfast.devices import call_in_precision
-from colorfast.models.backbone import load_backbone
+from colorfast.models.backbone import load_backbone, wrong_image_size
+from colorfast.models.cpu_fast import accelerate, guard_strided_convolutions
 from colorfast.models.cpu_fast.folding import folded_for_a_pass
-from colorfast.models.cpu_fast.winograd import use_winograd
 from colorfast.seeding import torch_seed
 from colorfast.settings import setting
 
@@ -20,7 +20,7 @@ from colorfast.settings import setting
 class ClassifierSettings:
     """An ImageNet-pretrained backbone with a new last layer."""
 
-    weights: str = setting("pretrained", "`pretrained` (downloaded once), `random`, or the path of a file.")
+    weights: str = setting("pretrained", "`pretrained` (downloaded once), `random`, a file or a run's folder.")
     batch_norm: Literal["frozen", "update"] = setting(
         "frozen", "Keep BatchNorm's statistics or follow the stream's; `update` with random weights."
     )
@@ -35,9 +35,19 @@ class Classifier(nn.Module):
     mean: Tensor
     std: Tensor
 
-    def __init__(self, network: Any, *, frozen_statistics: bool, bfloat16: bool = False, folds: bool = False) -> None:
+    def __init__(
+        self,
+        network: Any,
+        *,
+        frozen_statistics: bool,
+        bfloat16: bool = False,
+        folds: bool = False,
+        channels_last: bool = True,
+    ) -> None:
         super().__init__()
-        self.network = network.to(memory_format=torch.channels_last)
+        self.channels_last = channels_last
+        self.network = network.to(memory_format=torch.channels_last) if channels_last else network
+        guard_strided_convolutions(network)
         self.frozen_statistics = frozen_statistics
         self.in_bfloat16 = bfloat16
         self.folds = folds
@@ -53,7 +63,12 @@ class Classifier(nn.Module):
         return self
 
     def forward(self, images: Tensor) -> Tensor:
-        images = ((images - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
+        layout = torch.channels_last if self.channels_last else torch.contiguous_format
+        output = self._apply_network(((images - self.mean) / self.std).contiguous(memory_format=layout))
+        # While training, a network with an auxiliary or a distillation head may return that head's logits too.
+        return output[0] if isinstance(output, tuple | list) else output
+
+    def _apply_network(self, images: Tensor) -> Any:
         if self.folds and self.frozen_statistics and images.is_cpu:
             with folded_for_a_pass(self.network, images):
                 return self.network(images)
@@ -72,19 +87,48 @@ class Classifier(nn.Module):
 
 
 def build_classifier(
-    name: str = "resnet34", *, classes: int, seed: int = 0, settings: ClassifierSettings | None = None
+    name: str = "resnet34",
+    *,
+    classes: int,
+    seed: int = 0,
+    settings: ClassifierSettings | None = None,
+    image_size: int | None = None,
+    fast: bool = False,
 ) -> Classifier:
-    """A classifier whose initial weights depend on the arguments alone."""
+    """A classifier whose initial weights depend on the arguments alone.
+
+    Models such as ViTs are built for one `image_size`, by default the one that they were made for. `fast` turns on
+    channels-last weights and the CPU's short cuts, as in colorfast's runs. Leave it off for code that calls `.view` on
+    gradients, such as Avalanche's AGEM and GSS.
+    """
     settings = settings or ClassifierSettings()
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(torch_seed(seed, "backbone"))
-        network = load_backbone(name, settings.weights)
+
+    def replace_head(network: Any) -> None:
         torch.default_generator.manual_seed(torch_seed(seed, "last layer"))
         network.reset_classifier(classes)
+
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(torch_seed(seed, "backbone"))
+        network = load_backbone(name, settings.weights, image_size=image_size, replace_head=replace_head)
+        if image_size:
+            _check_image_size(network, name, image_size)
     if settings.torch_compile:
         network.compile(dynamic=True)  # batches differ in size. Copies, such as those that are tested, stay uncompiled
-    short_cuts = settings.winograd and not (settings.torch_compile or settings.bfloat16)
+    short_cuts = fast and settings.winograd and not (settings.torch_compile or settings.bfloat16)
     if short_cuts:
-        use_winograd(network)
-    frozen = settings.batch_norm == "frozen"
-    return Classifier(network, frozen_statistics=frozen, bfloat16=settings.bfloat16, folds=short_cuts)
+        accelerate(network)
+    return Classifier(
+        network,
+        frozen_statistics=settings.batch_norm == "frozen",
+        bfloat16=settings.bfloat16,
+        folds=short_cuts,
+        channels_last=fast,
+    )
+
+
+@torch.no_grad()
+def _check_image_size(network: nn.Module, name: str, image_size: int) -> None:
+    try:
+        network.eval()(torch.zeros(1, 3, image_size, image_size))
+    except (AssertionError, RuntimeError, ValueError, ZeroDivisionError) as error:
+        raise wrong_image_size(name, image_size, error) from None

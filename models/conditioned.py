@@ -62,12 +62,12 @@ class Embeddings(nn.Module):
         self.register_buffer("has_word", self.trained.clone() if has_word is None else has_word)
 
     def forward(self, conditions: Tensor) -> Tensor:
-        own = nn.functional.embedding(conditions, self.vectors)
+        vectors = nn.functional.embedding(conditions, self.vectors)
         if self.training:
             self.trained.index_fill_(0, conditions, True)
-            return own
-        mean = self.trained.to(own.dtype) @ self.vectors / self.trained.sum().clamp(min=1)
-        return own.where((self.trained | self.has_word)[conditions, None], mean)
+            return vectors
+        mean = self.trained.to(vectors.dtype) @ self.vectors / self.trained.sum().clamp(min=1)
+        return vectors.where((self.trained | self.has_word)[conditions, None], mean)
 
 
 class ConditionedHead(nn.Module):

@@ -3,10 +3,12 @@
 from functools import cached_property
 
 import numpy as np
+import timm
 import torch
 from timm.models.resnet import ResNet
 from torch import nn
 
+from colorfast.code_digest import code_digest
 from colorfast.errors import UserError
 from colorfast.models.backbone import check_timm_name, load_backbone, weights_digest
 from colorfast.models.classifier import Classifier
@@ -22,7 +24,8 @@ class FeatureExtractor:
     def __init__(self, backbone: str, weights: str, device: torch.device) -> None:
         check_timm_name(backbone, "backbone")
         self.backbone, self.weights, self.device = backbone, weights, device
-        self.identity = f"{backbone} {weights_digest(weights) or weights}"
+        code = f"{code_digest(__name__)} torch {torch.__version__} timm {timm.__version__}"
+        self.identity = f"{backbone} {weights_digest(weights) or weights} {code}"
 
     @cached_property
     def _network(self) -> nn.Module:

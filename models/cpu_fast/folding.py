@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from timm.models.resnet import BasicBlock, Bottleneck, ResNet
 from torch import Tensor, nn
-from torch.nn.modules.module import _global_forward_hooks, _global_forward_pre_hooks
+from torch.nn.modules import module as torch_module
 
 from colorfast.models.cpu_fast.small_maps import SmallMapConv2d
 from colorfast.models.cpu_fast.winograd import WinogradConv2d
@@ -33,7 +33,8 @@ class Pair(NamedTuple):
 
 def foldable(model: nn.Module) -> list[Pair]:
     """Each convolution whose output is known to go to a BatchNorm with fixed statistics, and nowhere else."""
-    uses, pairs = Counter(module for _, module in model.named_modules(remove_duplicate=False)), []
+    uses = Counter(module for _, module in model.named_modules(remove_duplicate=False))
+    pairs = []
     for owner in uses:
         names: Iterable[tuple[str, str]] = ()
         if type(owner) in (ResNet, BasicBlock, Bottleneck):
@@ -44,7 +45,7 @@ def foldable(model: nn.Module) -> list[Pair]:
             conv, norm = owner._modules.get(conv_name), owner._modules.get(norm_name)
             if isinstance(conv, nn.Conv2d) and type(conv) in _PLAIN_CONVS and type(norm) is nn.BatchNorm2d:
                 is_fixed = norm.affine and norm.running_var is not None and not norm.training
-                if is_fixed and all(uses[own] == 1 and not _is_watched(own) for own in (conv, norm)):
+                if is_fixed and all(uses[layer] == 1 and not _is_watched(layer) for layer in (conv, norm)):
                     pairs.append(Pair(conv, norm, owner, norm_name))
     return pairs
 
@@ -53,9 +54,11 @@ def foldable(model: nn.Module) -> list[Pair]:
 def folded_for_a_pass(model: nn.Module, x: Tensor) -> Iterator[None]:
     """Where maps are larger than filters, this spares a step their passes through BatchNorm, and half its memory."""
     # A hook on any layer might read the others' weights.
-    is_watched = _global_forward_hooks or _global_forward_pre_hooks or any(map(_is_watched, model.modules()))
+    has_global_hooks = torch_module._global_forward_hooks or torch_module._global_forward_pre_hooks
+    is_watched = has_global_hooks or any(map(_is_watched, model.modules()))
+    pairs = [] if is_watched else foldable(model)
     with ExitStack() as undoing:
-        for pair in () if is_watched else foldable(model):
+        for pair in pairs:
             if 4 * pair.conv.weight.numel() <= x.numel():
                 weight, bias = pair.folded()
                 # An instance's own attributes hide its parameters and methods, and leave those in place.

@@ -23,7 +23,8 @@ class RowSums:
     def __call__(self, x: Tensor) -> Tensor:
         """[N, inputs, width] -> [N, outputs, width]."""
         starts = self.starts[: len(x) * self.outputs + 1]
-        rows, weights = (torch.from_numpy(own[: starts[-1]]) for own in (self.rows, self.weights))
+        rows = torch.from_numpy(self.rows[: starts[-1]])
+        weights = torch.from_numpy(self.weights[: starts[-1]])
         sums = embedding_bag(
             rows,
             x.contiguous().flatten(0, 1),

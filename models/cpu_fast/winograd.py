@@ -101,7 +101,7 @@ class _Tiling:
         a = [sparse.kron(rows, a_across, "csr")[:, by_tile], sparse.kron(a_down, columns, "csr")]
         self.b, self.a, self.b_transposed, self.a_transposed = (
             [RowSums(matrix, self.images_at_once) for matrix in steps]
-            for steps in (b, a, [own.T for own in b[::-1]], [own.T for own in a[::-1]])
+            for steps in (b, a, [step.T for step in b[::-1]], [step.T for step in a[::-1]])
         )
         self.g = np.kron(self._evaluation(3), self._evaluation(3))
         # What A turns into a tile of ones, so that a bias can be added with the products.

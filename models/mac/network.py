@@ -10,14 +10,12 @@ from torch.nn.functional import dropout
 from torch.nn.utils.rnn import pack_padded_sequence
 
 from colorfast.devices import call_in_precision, to_device
-from colorfast.models.cpu_fast.winograd import use_winograd
+from colorfast.models.cpu_fast import accelerate
 from colorfast.models.mac import cells
 from colorfast.models.mac.word_lstm import read_words
 from colorfast.models.questions import PADDING, Questions
 from colorfast.seeding import torch_seed
 from colorfast.settings import Share, Width, setting
-
-VERSION = 1  # raise it with any change to the models' mathematics or initial weights
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,7 +78,8 @@ class InputUnit(nn.Module):
         everywhere = torch.arange(x.words.numel()).view(x.words.shape)
         packing = pack_padded_sequence(everywhere, x.lengths, batch_first=True, enforce_sorted=False)
         assert packing.unsorted_indices is not None
-        places, ranks = (to_device(own, raw.device) for own in (packing.data, packing.unsorted_indices))
+        places = to_device(packing.data, raw.device)
+        ranks = to_device(packing.unsorted_indices, raw.device)
         states, final = read_words(self.lstm, self.word_vectors, x.words.flatten()[places], packing.batch_sizes)
         states = self.words(states)
         words = states.new_zeros(x.words.numel(), states.shape[1]).index_copy(0, places, states)
@@ -136,7 +135,7 @@ def build_mac(
         torch.default_generator.manual_seed(torch_seed(seed, "mac"))
         model = MacNetwork(settings, classes=classes, vocabulary_size=vocabulary_size, feature_shape=feature_shape)
     if settings.winograd and not settings.bfloat16:
-        use_winograd(model)
+        accelerate(model)
     return model
 
 

@@ -61,11 +61,14 @@ class _AddRecurrent(torch.autograd.Function):
 
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
-        (h, weight), (dgates,), factors, dweight = context.saved_tensors, gradients, context.owed.factors, None
+        h, weight = context.saved_tensors
+        (dgates,) = gradients
+        factors = context.owed.factors
+        dweight = None
         if context.needs_input_grad[2]:
             factors[context.step] = (dgates, h)
             if context.step == 1:  # every other step depends on it, so its turn comes last
-                left, right = (torch.cat(own, dim=1) for own in zip(*factors.values(), strict=True))
+                left, right = (torch.cat(side, dim=1) for side in zip(*factors.values(), strict=True))
                 dweight = left.mT @ right
                 factors.clear()
         return dgates, dgates @ weight, dweight, None, None

@@ -1,3 +1,4 @@
+from collections import OrderedDict
 from copy import deepcopy
 
 import pytest
@@ -46,7 +47,7 @@ def test_folding_in_training_changes_no_output_or_gradient(change, folds):
     for model in pair(change):
         sizes = []
         with torch.autograd.graph.saved_tensors_hooks(
-            lambda own, to=sizes: to.append(own.numel()) or own, lambda own: own
+            lambda saved, to=sizes: to.append(saved.numel()) or saved, lambda saved: saved
         ):
             logits = model(x)
         outcomes.append((logits, torch.autograd.grad(logits.sin().sum(), list(model.parameters())), model.state_dict()))
@@ -54,3 +55,15 @@ def test_folding_in_training_changes_no_output_or_gradient(change, folds):
         assert isinstance(model.network.conv1.weight, nn.Parameter)
     torch.testing.assert_close(*outcomes, rtol=1e-9, atol=1e-12)
     assert (kept[0] < 0.9 * kept[1]) == folds
+
+
+def test_a_global_hook_sees_each_convolutions_own_output(monkeypatch):
+    outputs = []
+    hooks = OrderedDict({0: lambda layer, inputs, output: outputs.append(output.clone())})
+    monkeypatch.setattr(torch.nn.modules.module, "_global_forward_hooks", hooks)
+    x, first_outputs = torch.rand(4, 3, 64, 64, dtype=torch.float64), []
+    for model in pair(id):
+        outputs.clear()
+        model(x)
+        first_outputs.append(outputs[0])
+    assert torch.equal(*first_outputs)

@@ -10,7 +10,7 @@ from support import relative_error, with_trained_norms
 
 def trained_looking(name):
     settings = ClassifierSettings(weights="random", batch_norm="update")
-    return with_trained_norms(build_classifier(name, classes=25, settings=settings))
+    return with_trained_norms(build_classifier(name, classes=25, settings=settings, fast=True))
 
 
 @pytest.mark.parametrize("name", ["resnet18", "test_resnet", "test_efficientnet"])

@@ -38,7 +38,7 @@ def test_outputs_and_gradients_equal_the_direct_form(images, inputs, outputs, he
 
 def second_order(convolve, leaves):
     first = torch.autograd.grad(convolve(*leaves).square().sum(), leaves, create_graph=True)
-    return torch.autograd.grad(sum(own.square().sum() for own in first), leaves)
+    return torch.autograd.grad(sum(gradient.square().sum() for gradient in first), leaves)
 
 
 def per_example(convolve, leaves):
@@ -47,7 +47,7 @@ def per_example(convolve, leaves):
 
 
 def forward_mode(convolve, leaves):
-    return torch.func.jvp(convolve, tuple(leaves), tuple(own.cos() for own in leaves))
+    return torch.func.jvp(convolve, tuple(leaves), tuple(leaf.cos() for leaf in leaves))
 
 
 @pytest.mark.filterwarnings("ignore")  # torch's, about its own slow paths
@@ -63,7 +63,7 @@ def test_strategies_can_take_other_derivatives(derivative):
 def test_a_float32_resnet_matches_float64_with_direct_convolutions(monkeypatch, images, size, short_cuts):
     def build(**settings):
         settings = ClassifierSettings(weights="random", **settings)
-        return with_trained_norms(build_classifier("resnet18", classes=25, settings=settings))
+        return with_trained_norms(build_classifier("resnet18", classes=25, settings=settings, fast=True))
 
     calls, convolve = [], winograd.convolve
     monkeypatch.setattr(winograd, "convolve", lambda *arguments: calls.append(1) or convolve(*arguments))

@@ -11,13 +11,13 @@ from colorfast.models.mac.word_lstm import read_words
 def test_states_and_two_orders_of_gradient_equal_those_of_torch(questions):
     torch.manual_seed(0)
     lstm, vectors = nn.LSTM(4, 3, bidirectional=True).double(), torch.randn(6, 4).double().requires_grad_()
-    words = pack_sequence([torch.tensor(own) for own in sorted(questions, key=len, reverse=True)])
+    words = pack_sequence([torch.tensor(question) for question in sorted(questions, key=len, reverse=True)])
     leaves = [vectors, *lstm.parameters()]
 
     def with_gradients(states, final):
         loss = states.sin().sum() + final.cos().sum()
         first = torch.autograd.grad(loss, leaves, create_graph=True, materialize_grads=True)
-        second = torch.autograd.grad(sum(own.square().sum() for own in first), leaves, materialize_grads=True)
+        second = torch.autograd.grad(sum(gradient.square().sum() for gradient in first), leaves, materialize_grads=True)
         return states, final, first, second
 
     states, (final, _) = lstm(words._replace(data=vectors[words.data]))
