@@ -2,20 +2,21 @@
 
 import os
 import time
-import zlib
+from contextlib import ExitStack
 from os import PathLike
 from pathlib import Path
 from typing import NamedTuple
-from zipfile import BadZipFile, ZipFile
+from zipfile import ZipFile
 
 import requests
-from filelock import FileLock, Timeout
+from filelock import Timeout
 from tqdm import tqdm
 
 from colorfast.benchmarks.data.catalog import DATA_SETS, register
+from colorfast.benchmarks.data.source import ZIP_ERRORS
 from colorfast.errors import UserError, unknown_name
 from colorfast.progress import progress_bar
-from colorfast.storage import check_room, digest_of, home
+from colorfast.storage import check_room, digest_of, exists, home, locked, size_of, size_text
 
 TRIES = 5  # in a row that get no further
 PAUSE_SECONDS = 2.0  # after the first such try; it doubles
@@ -60,16 +61,16 @@ def download_data(
         raise unknown_name("download", name, ARCHIVES)
     folder = (home() / "downloads" if to is None else Path(to).expanduser()).resolve()
     folder.mkdir(parents=True, exist_ok=True)
-    try:
-        held = FileLock(folder / f".{name}.lock").acquire(blocking=False)
-    except Timeout:
-        raise UserError(f"Another process is downloading {name} into {folder}. Wait for it.") from None
-    with held:
-        missing = [archive for archive in ARCHIVES[name] if not (folder / archive.name).exists()]
-        left = sum(max(0, archive.size - _size(_partial(folder, archive))) for archive in missing)
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(locked(folder / f".{name}.lock", wait=False))
+        except Timeout:
+            raise UserError(f"Another process is downloading {name} into {folder}. Wait for it.") from None
+        missing = [archive for archive in ARCHIVES[name] if not exists(folder / archive.name)]
+        left = sum(max(0, archive.size - size_of(_partial(folder, archive))) for archive in missing)
         if progress:
             total = sum(archive.size for archive in ARCHIVES[name])
-            tqdm.write(f"{name} is {total / 1e9:,.2f} GB, of which {left / 1e9:,.2f} GB is still to go into {folder}.")
+            tqdm.write(f"{name} is {size_text(total)}, of which {size_text(left)} is still to go into {folder}.")
         check_room(folder, left, "The download", "name another folder with --to")
         for archive in ARCHIVES[name]:
             if archive in missing:
@@ -84,9 +85,9 @@ def download_data(
 
 def _download(url: str, archive: Archive, folder: Path, progress: bool) -> None:
     partial, idle_tries = _partial(folder, archive), 0
-    with progress_bar(archive.name, archive.size, "B", done=_size(partial), shown=progress) as bar:
+    with progress_bar(archive.name, archive.size, "B", done=size_of(partial), shown=progress) as bar:
         bar.unit_scale = True
-        while (before := _size(partial)) < archive.size:
+        while (before := size_of(partial)) < archive.size:
             try:
                 _fetch(url, archive, partial, bar)
                 reason = "the connection closed early"
@@ -94,7 +95,7 @@ def _download(url: str, archive: Archive, folder: Path, progress: bool) -> None:
                 if isinstance(error, ValueError):
                     raise UserError(f"{url} is not an HTTP address. Give a mirror as https://HOST/FOLDER.") from None
                 reason = str(error)
-            idle_tries = 0 if _size(partial) > before else idle_tries + 1
+            idle_tries = 0 if size_of(partial) > before else idle_tries + 1
             if idle_tries == TRIES:
                 raise UserError(f"Cannot download {url}: {reason}. Repeat the command to resume, or use --mirror.")
             time.sleep(PAUSE_SECONDS * 2 ** (idle_tries - 1) if idle_tries else 0)
@@ -105,7 +106,7 @@ def _download(url: str, archive: Archive, folder: Path, progress: bool) -> None:
 
 
 def _fetch(url: str, archive: Archive, partial: Path, bar: tqdm) -> None:
-    have = _size(partial)
+    have = size_of(partial)
     headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={have}-"} if have else {})
     with requests.get(url, headers=headers, stream=True, timeout=60) as response:
         if response.status_code >= 500 or response.status_code == 429:
@@ -133,7 +134,7 @@ def _fetch(url: str, archive: Archive, partial: Path, bar: tqdm) -> None:
 
 
 def _is_whole(path: Path, archive: Archive, progress: bool) -> bool:
-    if _size(path) != archive.size:
+    if size_of(path) != archive.size:
         return False
     if progress:
         tqdm.write(f"Verifying {archive.name}.")
@@ -142,13 +143,11 @@ def _is_whole(path: Path, archive: Archive, progress: bool) -> bool:
     try:
         with ZipFile(path) as zipped:
             return zipped.testzip() is None
-    except BadZipFile, zlib.error, EOFError, RuntimeError:
+    except ZIP_ERRORS as error:
+        if isinstance(error, OSError) and error.errno:  # the disk's fault, so the download must not be deleted
+            raise
         return False
 
 
 def _partial(folder: Path, archive: Archive) -> Path:
     return folder / f"{archive.name}.partial"
-
-
-def _size(path: Path) -> int:
-    return path.stat().st_size if path.exists() else 0

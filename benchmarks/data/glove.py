@@ -8,11 +8,11 @@ from io import TextIOWrapper
 from pathlib import Path
 from typing import NamedTuple, TextIO
 from unicodedata import normalize
-from zipfile import BadZipFile, ZipFile, is_zipfile
-from zlib import error as ZlibError
+from zipfile import ZipFile, is_zipfile
 
 import numpy as np
 
+from colorfast.benchmarks.data.source import ZIP_ERRORS, unreadable
 from colorfast.errors import UserError
 
 USUAL_WIDTH = 300
@@ -87,7 +87,9 @@ def _open(path: Path, width: int | None) -> Iterator[TextIO]:
             yield stack.enter_context(TextIOWrapper(binary, encoding="utf-8-sig"))
     except UnicodeDecodeError:
         raise UserError(f"{path} is not UTF-8 text. Give a GloVe file, saved as UTF-8.") from None
-    except (BadZipFile, ZlibError, EOFError, RuntimeError) as error:
+    except ZIP_ERRORS as error:
+        if isinstance(error, OSError) and error.errno:
+            raise unreadable(path, error) from None
         raise UserError(f"Cannot unpack {path}: {error}. Download it again.") from None
 
 

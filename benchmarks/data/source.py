@@ -4,15 +4,27 @@ import os
 import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from compression.zstd import ZstdError
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import cached_property
+from lzma import LZMAError
 from pathlib import Path
-from typing import Self
+from stat import S_ISDIR
+from typing import NoReturn, Self
 from zipfile import BadZipFile, ZipFile, ZipInfo
 
 from colorfast.errors import UserError
+from colorfast.storage import file_stamp
 
 LARGEST_FILE = 3 * 10**9  # unpacked; the largest official one has 0.7 GB
+IMAGE_EXTENSIONS = ("jpg", "jpeg", "png", "webp", "bmp", "gif")
+# What a damaged zip raises. Each compression method has its kind: bzip2's is OSError.
+ZIP_ERRORS = (BadZipFile, zlib.error, ZstdError, LZMAError, OSError, EOFError, RuntimeError, UnicodeDecodeError)
+
+
+def unreadable(path: object, error: OSError) -> UserError:
+    return UserError(f"Cannot read {path}: {error.strerror or error}. Check its permissions, its links and its disk.")
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,11 +35,16 @@ class LooseFile:
         return self.path
 
     def read(self) -> bytes:
-        return Path(self.path).read_bytes()
+        try:
+            return Path(self.path).read_bytes()
+        except OSError as error:
+            raise unreadable(self, error) from None
 
     def stamp(self) -> tuple[int, ...]:
-        status = Path(self.path).stat()
-        return status.st_size, status.st_mtime_ns
+        try:
+            return file_stamp(self.path)
+        except OSError as error:
+            raise unreadable(self, error) from None
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,7 +58,7 @@ class ZippedFile:
     def read(self) -> bytes:
         try:
             return self.archive.read(self.member)
-        except (BadZipFile, zlib.error, EOFError, RuntimeError) as error:
+        except ZIP_ERRORS as error:
             raise UserError(f"Cannot unpack {self}: {error}. Download the archive again.") from None
 
     def stamp(self) -> tuple[int, ...]:
@@ -54,19 +71,17 @@ class Source(ExitStack):
     def __init__(self, paths: Sequence[Path]) -> None:
         super().__init__()
         self.paths = paths
+        self.broken_zips: list[Path] = []  # found in a folder, where they may have nothing to do with the data
         self._copies: dict[str, list[LooseFile | ZippedFile]] = defaultdict(list)
         self._visited: set[Path] = set()
 
     def __enter__(self) -> Self:
-        for path in self.paths:
-            if not path.exists():
-                raise UserError(f"The data path {path} does not exist. Name a folder, the zips, or 'builtin'.")
-            if path.is_dir():
-                self._add_folder(path)
-            elif path.suffix.lower() == ".json":
-                self._copies[path.name].append(LooseFile(str(path)))
-            else:
-                self._add_zip(path)
+        try:
+            for path in self.paths:
+                self._add_path(path)
+        except BaseException:
+            self.close()
+            raise
         return self
 
     def __str__(self) -> str:
@@ -93,12 +108,33 @@ class Source(ExitStack):
                 )
         return content
 
-    def names(self, suffix: str) -> list[str]:
-        return [name for name in self._copies if name.endswith(suffix)]
+    def image_name(self, name: str) -> str:
+        """`name`, unless the image is here only under another extension, such as `.JPG` or `.png` for `.jpg`."""
+        if name in self._copies:
+            return name
+        others = self._images_by_stem.get(name.rpartition(".")[0], [name])
+        if len(others) > 1:
+            raise UserError(f"{name} could be {self.locate(others[0])} or {self.locate(others[1])}. Remove one.")
+        return others[0]
+
+    def missing_file_error(self, message: str) -> UserError:
+        """The error for a file that is not here. It names a broken zip that could hold the file."""
+        if self.broken_zips:
+            message += f" {self.broken_zips[0]} is not a whole zip archive: if it is part of the data, fetch it again."
+        return UserError(message)
 
     def stamps(self, names: Iterable[str]) -> list[tuple[str, tuple[int, ...]]]:
         """Cheap evidence that one of these files has changed."""
-        return sorted((name, copy.stamp()) for name in names for copy in self._copies[name])
+        return sorted((name, copy.stamp()) for name in names for copy in self._copies.get(name, ()))
+
+    @cached_property
+    def _images_by_stem(self) -> dict[str, list[str]]:
+        images = defaultdict(list)
+        for name in self._copies:
+            stem, _, extension = name.rpartition(".")
+            if extension.lower() in IMAGE_EXTENSIONS:
+                images[stem].append(name)
+        return images
 
     def _is_new(self, path: Path) -> bool:
         """False on a second visit, which symbolic links can cause, even in a loop."""
@@ -107,28 +143,52 @@ class Source(ExitStack):
         self._visited.add(real)
         return is_new
 
-    def _add_folder(self, root: Path) -> None:
-        for folder, subfolders, names in os.walk(root, followlinks=True):
-            if not self._is_new(Path(folder)):
-                subfolders.clear()
-                continue
-            for name in names:
-                if name.startswith("."):  # such as the ._images.zip that macOS leaves
-                    continue
-                if name.lower().endswith(".zip"):
-                    self._add_zip(Path(folder, name))
-                else:
-                    self._copies[name].append(LooseFile(f"{folder}{os.sep}{name}"))
-
-    def _add_zip(self, path: Path) -> None:
-        if not self._is_new(path):
-            return
+    def _add_path(self, path: Path) -> None:
         try:
-            archive = self.enter_context(ZipFile(path))
-        except BadZipFile:
+            mode = path.stat().st_mode
+        except FileNotFoundError, NotADirectoryError:
+            raise UserError(f"The data path {path} does not exist. Name a folder, the zips, or 'builtin'.") from None
+        except OSError as error:
+            raise unreadable(path, error) from None
+        if S_ISDIR(mode):
+            self._add_folder(path)
+        elif path.suffix.lower() == ".json":
+            self._copies[path.name].append(LooseFile(str(path)))
+        elif not self._add_zip(path):
             raise UserError(
                 f"{path} is neither a folder nor a whole zip archive. "
                 "Name the folder that holds the data or, if this is a cut-off download, fetch it again."
-            ) from None
+            )
+
+    def _add_folder(self, root: Path) -> None:
+        def refuse(error: OSError) -> NoReturn:
+            raise unreadable(error.filename, error) from None
+
+        for folder, subfolders, names in os.walk(root, onerror=refuse, followlinks=True):
+            if not self._is_new(Path(folder)):
+                subfolders.clear()
+                continue
+            if "lost+found" in subfolders:  # at the top of a disk, and only root may read it
+                subfolders.remove("lost+found")
+            for name in names:
+                if name.startswith("."):  # such as the ._images.zip that macOS leaves
+                    continue
+                if not name.lower().endswith(".zip"):
+                    self._copies[name].append(LooseFile(f"{folder}{os.sep}{name}"))
+                elif not self._add_zip(Path(folder, name)):
+                    self.broken_zips.append(Path(folder, name))
+
+    def _add_zip(self, path: Path) -> bool:
+        """Whether it is a whole archive."""
+        if path.resolve() in self._visited:
+            return True
+        try:
+            archive = self.enter_context(ZipFile(path))
+        except OSError as error:
+            raise unreadable(path, error) from None
+        except ZIP_ERRORS:
+            return False
+        self._visited.add(path.resolve())
         for member in archive.infolist():
             self._copies[member.filename.rpartition("/")[2]].append(ZippedFile(archive, member))
+        return True

@@ -2,12 +2,22 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from colorfast.benchmarks.data.catalog import Data, DataChoice, as_list, choose_data_sets, find_data
+from colorfast.benchmarks.data.catalog import (
+    DATA_SETS,
+    Data,
+    DataChoice,
+    as_list,
+    choose_data_sets,
+    find_data,
+    other_json_files,
+    split_choice,
+)
 from colorfast.benchmarks.data.clevr import reader as clevr
 from colorfast.benchmarks.data.clevr.programs import ANSWERS
 from colorfast.benchmarks.data.gqa.crop_store import open_store
@@ -40,13 +50,25 @@ def data_info(
         return {str(path): _question_file_info(path) for path in paths}
 
     names = choose_data_sets(data, name)
-    values = resolve([_SPLIT_SETTINGS[own] for own in names], settings or {})
-    return {
-        own: (_gqa_info if own == "gqa" else _clevr_info)(
-            find_data(data, [own]), build(_SPLIT_SETTINGS[own], values), progress
-        )
-        for own in names
-    }
+    split_settings = _build_split_settings(names, settings or {})
+    counts = {}
+    for data_set, choice in split_choice(data, names).items():
+        count = _gqa_info if data_set == "gqa" else _clevr_info
+        counts[data_set] = count(find_data(choice or data, [data_set]), split_settings[data_set], progress)
+    for path in other_json_files(paths, list(DATA_SETS)):
+        counts[str(path)] = _question_file_info(Path(path))
+    return counts
+
+
+def _build_split_settings(names: Sequence[str], given: Mapping[str, object]) -> dict[str, Any]:
+    """Each data set takes the settings that it has. One that none of them has is an error."""
+    known = {name: {field.name for field in fields(_SPLIT_SETTINGS[name])} for name in names}
+    unknown = given.keys() - set().union(*known.values())
+    built: dict[str, Any] = {}
+    for name in names:
+        values = {key: value for key, value in given.items() if key in known[name] | unknown}
+        built[name] = build(_SPLIT_SETTINGS[name], resolve([_SPLIT_SETTINGS[name]], values))
+    return built
 
 
 def _gqa_info(data: Data, settings: SplitSettings, progress: bool) -> dict[str, Any]:
@@ -54,9 +76,12 @@ def _gqa_info(data: Data, settings: SplitSettings, progress: bool) -> dict[str, 
     with data.source(progress=progress) as source:
         store = open_store(source, progress=progress)
     split = split_boxes(store.boxes, settings)
+    images = {"with a coloured box": int(store.boxes["image"].nunique())}
+    if store.unclear_images:
+        images["read as stored, in spite of an EXIF tag"] = len(store.unclear_images)
     return {
         "data": data.describe(store.fingerprint),
-        "images": {"with a coloured box": int(store.boxes["image"].nunique())},
+        "images": images,
         "sizes": {"train": len(split.train)}
         | {name: len(rows) for name, rows in split.test.items()}
         | {f"validation {name}": len(rows) for name, rows in split.validation.items()},

@@ -4,9 +4,20 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from colorfast.benchmarks.data.catalog import Data, DataChoice, as_list, choose_data_sets, find_data, register
+from colorfast.benchmarks.data.catalog import (
+    DATA_SETS,
+    Data,
+    DataChoice,
+    as_list,
+    choose_data_sets,
+    find_data,
+    other_json_files,
+    register,
+    split_choice,
+)
 from colorfast.benchmarks.data.clevr.reader import SPLITS
 from colorfast.benchmarks.data.gqa.crop_store import open_store
+from colorfast.errors import UserError
 from colorfast.settings import build, resolve
 
 
@@ -22,21 +33,28 @@ def prepare_data(
 
     Data that is named becomes the default of later commands. `settings` and `device` are for CLEVR's features.
     """
-    found = {own: find_data(data, [own]) for own in choose_data_sets(data, name)}
+    if question_files := other_json_files(data, list(DATA_SETS)):
+        raise UserError(
+            f"{question_files[0]} is no part of GQA, CLEVR or CoGenT, so it cannot become a default. "
+            "To test on a CLEVR question file, give it to `run` as one more --data."
+        )
+    choices = split_choice(data, choose_data_sets(data, name))
+    found = {data_set: find_data(choice or data, [data_set]) for data_set, choice in choices.items()}
     if found.keys() == {"gqa"}:
         resolve([], settings or {})
     prepared = {}
-    for own in sorted(found, key="gqa".__eq__):  # features first, so that a bad setting is refused before any work
-        if own == "gqa":
-            with found[own].source(progress=progress) as source:
+    # GQA comes last, so that a bad setting of the features is refused before any work.
+    for data_set in sorted(found, key=lambda data_set: data_set == "gqa"):
+        if data_set == "gqa":
+            with found[data_set].source(progress=progress) as source:
                 store = open_store(source, progress=progress)
             fingerprint, folders = store.fingerprint, [store.folder]
         else:
-            fingerprint, folders = _prepare_features(own, found[own], settings or {}, device, progress)
+            fingerprint, folders = _prepare_features(data_set, found[data_set], settings or {}, device, progress)
         if as_list(data):
-            register(own, found[own].paths or [])
-        prepared[own] = found[own].describe(fingerprint) | {"stores": list(map(str, folders))}
-    return {own: prepared[own] for own in found}
+            register(data_set, found[data_set].paths or [])
+        prepared[data_set] = found[data_set].describe(fingerprint) | {"stores": list(map(str, folders))}
+    return {data_set: prepared[data_set] for data_set in found}
 
 
 def _prepare_features(

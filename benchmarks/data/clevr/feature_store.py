@@ -10,17 +10,22 @@ from pathlib import Path
 from typing import BinaryIO, Protocol
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageOps
 
-from colorfast.benchmarks.data.clevr.question_store import QuestionStore
-from colorfast.benchmarks.data.images import decode_image
+from colorfast.benchmarks.data.images import DECODER, decode_image
 from colorfast.benchmarks.data.source import Source
-from colorfast.errors import UserError
+from colorfast.code_digest import code_digest
 from colorfast.progress import progress_bar
 from colorfast.storage import atomic_file, build_once, check_room_in_store, damaged_store, home, write_in_chunks
 
-VERSION = 1  # raise it when the preprocessing or the layout changes, so that old stores are not reused
 _IMAGES_AT_A_TIME = 32
+
+
+class ImageSet(Protocol):
+    """The images that some questions are about, such as a `QuestionStore`'s."""
+
+    split: str
+    images: list[str]
 
 
 class Extractor(Protocol):
@@ -44,11 +49,11 @@ class FeatureStore:
         return FeatureStore, (self.folder,)
 
 
-def image_digest(source: Source, questions: QuestionStore, *, progress: bool = True) -> str:
+def image_digest(source: Source, questions: ImageSet, *, progress: bool = True) -> str:
     """A digest of the content of a split's images, which are read again only if their stamps change."""
-    names = questions.images
+    names = [source.image_name(name) for name in questions.images]
     if missing := [name for name in names if name not in source]:
-        raise UserError(
+        raise source.missing_file_error(
             f"{len(missing):,} of the {len(names):,} images that the {questions.split} questions need are not in "
             f"{source}, such as {missing[0]}. Add the images, with another --data if they lie elsewhere."
         )
@@ -56,35 +61,36 @@ def image_digest(source: Source, questions: QuestionStore, *, progress: bool = T
     def fill(folder: Path) -> None:
         digest = sha256()
         with (
-            ThreadPoolExecutor(os.cpu_count()) as pool,
+            ThreadPoolExecutor(os.process_cpu_count()) as pool,
             progress_bar(f"Checking {questions.split}", len(names), "images", shown=progress) as bar,
         ):
-            for own in pool.map(lambda name: sha256(source.read(name)).digest(), names):
-                digest.update(own)
+            for file_digest in pool.map(lambda name: sha256(source.read(name)).digest(), names):
+                digest.update(file_digest)
                 bar.update()
         with atomic_file(folder / "sha256") as file:
             file.write(digest.digest())
 
-    key = sha256(repr(source.stamps(names)).encode()).hexdigest()[:16]
-    return (build_once(home() / "stores" / f"images-{key}", fill) / "sha256").read_bytes().hex()
+    key = sha256(repr((code_digest(__name__), names, source.stamps(names))).encode()).hexdigest()[:16]
+    folder = build_once(home() / "stores" / f"images-{key}", fill, progress=progress)
+    return (folder / "sha256").read_bytes().hex()
 
 
 def open_features(
-    source: Source, questions: QuestionStore, digest: str, extract: Extractor, size: int, *, progress: bool = True
+    source: Source, questions: ImageSet, digest: str, extract: Extractor, size: int, *, progress: bool = True
 ) -> FeatureStore:
     """Row i holds the features of `questions.images[i]`. `digest` is their `image_digest`."""
-    key = sha256(repr((VERSION, digest, extract.identity, size)).encode()).hexdigest()[:16]
+    key = sha256(repr((code_digest(__name__), DECODER, digest, extract.identity, size)).encode()).hexdigest()[:16]
     fill = partial(_fill, source, questions, extract, size, progress)
-    return FeatureStore(build_once(home() / "stores" / f"features-{key}", fill, resumable=True))
+    return FeatureStore(build_once(home() / "stores" / f"features-{key}", fill, resumable=True, progress=progress))
 
 
 def read_image(source: Source, name: str) -> Image.Image:
-    return decode_image(source.read(name), source.locate(name))
+    """The image as a viewer shows it, since questions speak of left and right."""
+    name = source.image_name(name)
+    return ImageOps.exif_transpose(decode_image(source.read(name), source.locate(name)))
 
 
-def _fill(
-    source: Source, questions: QuestionStore, extract: Extractor, size: int, progress: bool, folder: Path
-) -> None:
+def _fill(source: Source, questions: ImageSet, extract: Extractor, size: int, progress: bool, folder: Path) -> None:
     def pixels(name: str) -> np.ndarray:
         return np.asarray(read_image(source, name).resize((size, size), Image.Resampling.BILINEAR))
 
@@ -96,7 +102,7 @@ def _fill(
         file.write(extract(np.stack(list(pool.map(pixels, chunk)))).tobytes())
 
     with (
-        ThreadPoolExecutor(os.cpu_count()) as pool,  # Pillow releases the interpreter lock
+        ThreadPoolExecutor(os.process_cpu_count()) as pool,  # Pillow releases the interpreter lock
         progress_bar(f"Features of {questions.split}", len(names), "images", shown=progress) as bar,
     ):
         list(write_in_chunks(folder / "features.bin", names, _IMAGES_AT_A_TIME, write, bar))

@@ -3,6 +3,7 @@
 import json
 from array import array
 from collections import defaultdict
+from collections.abc import Sequence
 from functools import partial
 from hashlib import sha256
 from itertools import count
@@ -11,11 +12,11 @@ from pathlib import Path
 import numpy as np
 
 from colorfast.benchmarks.data.clevr import reader as clevr
+from colorfast.benchmarks.data.clevr.programs import Scene
 from colorfast.benchmarks.data.source import Source
+from colorfast.code_digest import code_digest
 from colorfast.progress import progress_bar
 from colorfast.storage import atomic_file, build_once, damaged_store, home
-
-VERSION = 1  # raise it when the reader or the layout changes, so that old stores are not reused
 
 
 class QuestionStore:
@@ -42,23 +43,48 @@ class QuestionStore:
 
 def open_questions(source: Source, split: str, *, progress: bool = True) -> QuestionStore:
     """The store of one split, built first if its files have not been prepared as they now are."""
-    key = sha256(repr((VERSION, split)).encode())
-    for name in (clevr.question_file(split), clevr.scene_file(split)):
-        key.update(source.read(name) if name in source else b"")
+    return _open(split, source, clevr.question_file(split), source, [split], progress)
+
+
+def open_question_file(
+    path: Path, name: str, source: Source, splits: Sequence[str], *, progress: bool = True
+) -> QuestionStore:
+    """The store of a question file that is no split of the data. Its scenes are those of `splits` in `source`."""
+    with Source([path]) as file_source:
+        return _open(name, file_source, path.name, source, splits, progress)
+
+
+def _open(
+    split: str, source: Source, file_name: str, scene_source: Source, scene_splits: Sequence[str], progress: bool
+) -> QuestionStore:
+    scene_files = [name for name in map(clevr.scene_file, scene_splits) if name in scene_source]
+    key = sha256(repr((code_digest(__name__), split)).encode())
+    key.update(source.read(file_name))
+    for name in scene_files:
+        key.update(scene_source.read(name))
     folder = home() / "stores" / f"questions-{key.hexdigest()[:16]}"
-    return QuestionStore(build_once(folder, partial(_fill, source, split, progress)))
+    fill = partial(_fill, split, source, file_name, scene_source, scene_files, progress)
+    return QuestionStore(build_once(folder, fill, progress=progress))
 
 
-def _fill(source: Source, split: str, progress: bool, folder: Path) -> None:
-    scenes = clevr.read_scenes(source, clevr.scene_file(split))
+def _fill(
+    split: str,
+    source: Source,
+    file_name: str,
+    scene_source: Source,
+    scene_files: Sequence[str],
+    progress: bool,
+    folder: Path,
+) -> None:
+    scenes: dict[str, Scene] = {}
+    for name in scene_files:
+        scenes |= clevr.read_scenes(scene_source, name)
     # Words and images are numbered as they come, and renumbered in sorted order afterwards.
     word_numbers: defaultdict[str, int] = defaultdict(count().__next__)
     image_numbers: defaultdict[str, int] = defaultdict(count().__next__)
     tokens, fields = array("i"), array("q")
     with progress_bar(f"Reading {split}", None, "questions", shown=progress) as bar:
-        for image, number, words, answer, kind, pairs in clevr.read_questions(
-            source, clevr.question_file(split), scenes
-        ):
+        for image, number, words, answer, kind, pairs in clevr.read_questions(source, file_name, scenes):
             tokens.extend(map(word_numbers.__getitem__, words))
             fields.extend((image_numbers[image], number, answer, kind, pairs, len(words)))
             bar.update()

@@ -3,7 +3,7 @@
 import re
 from codecs import BOM_UTF8
 from collections.abc import Iterator
-from typing import Annotated, NamedTuple, TypeVar
+from typing import Annotated, NamedTuple
 from unicodedata import normalize
 
 import msgspec
@@ -29,8 +29,6 @@ MOST_WORDS = 200  # the longest released question has fewer than 50
 
 _LABEL_OF = {answer: label for label, answer in enumerate(ANSWERS)} | {"grey": ANSWERS.index("gray")}
 _TOKEN = re.compile(r"\w+|;")  # a semicolon parts two clauses; the final question mark says nothing
-
-Record = TypeVar("Record")
 
 
 class _QuestionRecord(msgspec.Struct, gc=False):
@@ -70,8 +68,10 @@ def tokenise(text: str) -> list[str]:
 
 def read_scenes(source: Source, name: str) -> dict[str, Scene]:
     """Scenes by image. They are optional, so there are none if the file is absent."""
+    if name not in source:
+        return {}
     scenes = {}
-    for record in _records(source, name, "scenes", _SceneRecord) if name in source else ():
+    for record in _records(source, name, "scenes", _SceneRecord):
         try:
             scenes[record.image_filename] = Scene(record.objects, record.relationships)
         except ValueError as error:

@@ -1,5 +1,6 @@
 """Read GQA's official scene graphs and images as boxes that have one colour."""
 
+from codecs import BOM_UTF8
 from collections import Counter
 from collections.abc import Iterator
 from functools import lru_cache
@@ -7,13 +8,16 @@ from typing import NamedTuple
 from unicodedata import normalize
 
 import msgspec
-from PIL import Image
+from PIL import Image, ImageOps
 
+from colorfast.benchmarks.data.images import is_turned
 from colorfast.benchmarks.data.source import Source
 from colorfast.errors import UserError
 
 FULL_BOXES = 1_405_465  # in the released train and val files together
 GRAPH_FILES = {"train": "train_sceneGraphs.json", "val": "val_sceneGraphs.json"}
+# The one released image whose graph misstates its size, and its true size. Its boxes are in the image's pixels.
+_MISSTATED_SIZES = {"498187": (1280, 960)}
 
 # The attributes that GQA's ontology types as colours, commonest first. A label is an index into this.
 COLOURS = (
@@ -35,6 +39,8 @@ class _Object(msgspec.Struct, gc=False):
 
 class _Graph(msgspec.Struct, gc=False):
     objects: dict[str, _Object]
+    width: float | None = None
+    height: float | None = None
 
 
 class Box(NamedTuple):
@@ -51,10 +57,14 @@ class Scene(NamedTuple):
     image_id: str
     part: str  # the file it is in: "train" or "val"
     boxes: list[Box]
+    file_name: str
+    size: tuple[int, int] | None  # width and height, if the graph states them
+    reach: tuple[float, float]  # how far right and down its boxes go, with or without a colour
 
-    @property
-    def file_name(self) -> str:
-        return f"{self.image_id}.jpg"
+
+def image_names(source: Source, graph_file: str, content: bytes) -> list[str]:
+    """The images that a graph file describes, found without parsing its graphs."""
+    return [source.image_name(f"{image_id}.jpg") for image_id in _split_graphs(source, graph_file, content)]
 
 
 def read_scenes(source: Source, dropped: Counter[str]) -> list[Scene]:
@@ -67,12 +77,22 @@ def read_scenes(source: Source, dropped: Counter[str]) -> list[Scene]:
                     f"Image {image_id} is in both {' and '.join(GRAPH_FILES.values())} of {source}, "
                     "so a test image would be trained on. Remove it from one of them."
                 )
-            scenes[image_id] = Scene(image_id, part, list(_coloured_boxes(graph, dropped)))
+            scenes[image_id] = Scene(
+                image_id=image_id,
+                part=part,
+                boxes=list(_coloured_boxes(graph, dropped)),
+                file_name=source.image_name(f"{image_id}.jpg"),
+                size=(round(graph.width), round(graph.height)) if graph.width and graph.height else None,
+                reach=(
+                    max((item.x + item.w for item in graph.objects.values()), default=0),
+                    max((item.y + item.h for item in graph.objects.values()), default=0),
+                ),
+            )
 
     coloured = [scene for _, scene in sorted(scenes.items()) if scene.boxes]
     missing = [scene.file_name for scene in coloured if scene.file_name not in source]
     if missing:
-        raise UserError(
+        raise source.missing_file_error(
             f"{len(missing):,} of the {len(coloured):,} images that the scene graphs need are not in {source}, "
             f"such as {missing[0]}. Add GQA's images.zip or its unpacked folder, with another --data if "
             "it lies elsewhere."
@@ -80,8 +100,40 @@ def read_scenes(source: Source, dropped: Counter[str]) -> list[Scene]:
     return coloured
 
 
+def align(scene: Scene, image: Image.Image, location: str) -> Image.Image:
+    """The image as its boxes were drawn on it. A resized or rotated copy is refused: it would give wrong crops."""
+    if scene.size in (None, image.size) or _has_misstated_size(scene, image.size):
+        return image
+    upright = ImageOps.exif_transpose(image)
+    if upright.size == scene.size:
+        return upright
+    assert scene.size
+    raise UserError(
+        f"{location} is {image.width}x{image.height} pixels, but its scene graph says {scene.size[0]}x{scene.size[1]}, "
+        "so its boxes would cut out the wrong pixels. It may be a resized or rotated copy. Use the original images, "
+        "or change the graphs' sizes and boxes to match."
+    )
+
+
+def has_unclear_orientation(scene: Scene, image: Image.Image) -> bool:
+    """Whether the stated size fits the image both as stored and as its EXIF tag turns it, as after half a turn."""
+    return is_turned(image) and (scene.size is None or ImageOps.exif_transpose(image).size == image.size)
+
+
+def _has_misstated_size(scene: Scene, size: tuple[int, int]) -> bool:
+    """Whether the boxes belong to a larger image than the graph states. Those of an enlarged copy do not."""
+    if _MISSTATED_SIZES.get(scene.image_id) == size:
+        return True
+    assert scene.size
+    axes = list(zip(scene.size, size, scene.reach, strict=True))
+    if any(actual < stated for stated, actual, _ in axes):
+        return False
+    # Boxes often pass the edge a little, so they must end nearer to the actual edge than to the stated one.
+    return any(actual > stated and reach > (stated + actual) / 2 for stated, actual, reach in axes)
+
+
 def clip(box: Box, image: Image.Image) -> tuple[int, int, int, int] | None:
-    """The box within the decoded image, whose size some graphs misstate; None if nothing is left."""
+    """The box within the decoded image; None if nothing is left."""
     left, top = max(box.left, 0), max(box.top, 0)
     right, bottom = min(box.right, image.width), min(box.bottom, image.height)
     return (left, top, right, bottom) if left < right and top < bottom else None
@@ -89,20 +141,26 @@ def clip(box: Box, image: Image.Image) -> tuple[int, int, int, int] | None:
 
 def _read_graphs(source: Source, file_name: str) -> Iterator[tuple[str, _Graph]]:
     # One graph is parsed at a time, which keeps memory low and lets an error name its image.
-    place = source.locate(file_name)
     decoder = msgspec.json.Decoder(_Graph)
+    for image_id, raw in _split_graphs(source, file_name, source.read(file_name)).items():
+        try:
+            yield image_id, decoder.decode(raw)
+        except (ValueError, msgspec.DecodeError, RecursionError) as error:
+            raise _malformed(source, file_name, f"image {image_id}: {error}") from None
+
+
+def _split_graphs(source: Source, file_name: str, content: bytes) -> dict[str, msgspec.Raw]:
     try:
-        text = source.read(file_name).decode("utf-8-sig")
-        for image_id, raw in msgspec.json.decode(text, type=dict[str, msgspec.Raw]).items():
-            try:
-                yield image_id, decoder.decode(raw)
-            except msgspec.ValidationError as error:
-                raise ValueError(f"image {image_id}: {error}") from None
+        return msgspec.json.decode(content.removeprefix(BOM_UTF8), type=dict[str, msgspec.Raw])
     except (ValueError, msgspec.DecodeError, RecursionError) as error:
-        raise UserError(
-            f"{place} is not a GQA scene-graph file ({error}). "
-            "It must be whole, in UTF-8, and laid out as in the official sceneGraphs.zip."
-        ) from None
+        raise _malformed(source, file_name, str(error)) from None
+
+
+def _malformed(source: Source, file_name: str, reason: str) -> UserError:
+    return UserError(
+        f"{source.locate(file_name)} is not a GQA scene-graph file ({reason}). "
+        "It must be whole, in UTF-8, and laid out as in the official sceneGraphs.zip."
+    )
 
 
 def _coloured_boxes(graph: _Graph, dropped: Counter[str]) -> Iterator[Box]:

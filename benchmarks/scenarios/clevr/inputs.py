@@ -1,6 +1,7 @@
 """From rows of the question table to what MAC takes."""
 
 from dataclasses import dataclass
+from math import ceil
 from typing import Annotated
 
 import numpy as np
@@ -29,8 +30,8 @@ class FeatureSettings:
     ) -> list[FeatureStore]:
         extract = FeatureExtractor(self.backbone, self.weights, device)
         return [
-            open_features(source, store, digest, extract, self.image_size, progress=progress)
-            for store, digest in zip(table.stores, table.image_digests, strict=True)
+            open_features(source, images, digest, extract, self.image_size, progress=progress)
+            for images, digest in zip(table.image_sets, table.image_digests, strict=True)
         ]
 
 
@@ -46,7 +47,8 @@ class QuestionInputs:
     def standardise_by(self, rows: np.ndarray) -> None:
         """From now on, give each channel mean 0 and variance about 1 over a sample of these rows' images."""
         images = np.unique(self.table.image[rows])
-        sample = self._maps(images[:: -(-len(images) // _IMAGES_FOR_STATISTICS)])
+        stride = ceil(len(images) / _IMAGES_FOR_STATISTICS)
+        sample = self._maps(images[::stride])
         mean, variance = sample.mean(axis=(0, 1, 2), dtype=float), sample.var(axis=(0, 1, 2), dtype=float)
         # The floor keeps a channel that is silent in the sample from blowing up elsewhere.
         deviation = np.sqrt(variance + 0.01 * variance.mean() + 1e-12)
@@ -72,7 +74,7 @@ class QuestionInputs:
         firsts = self.table.first_images
         by_split = np.split(images, np.searchsorted(images, firsts[1:-1]))
         parts = zip(self.features, by_split, firsts, strict=False)
-        return np.concatenate([store.maps[own - first] for store, own, first in parts])
+        return np.concatenate([store.maps[indices - first] for store, indices, first in parts])
 
 
 def shuffle_in_groups(images: np.ndarray, size: int, random: np.random.Generator) -> np.ndarray:

@@ -21,6 +21,8 @@ def question_only(table: QuestionTable, trained: np.ndarray, asked: np.ndarray) 
     def logits(rows: np.ndarray) -> Tensor:
         words = torch.from_numpy(table.words[rows].astype(np.int64))
         pairs = (words[:, :-1] * len(table.vocabulary) + words[:, 1:]) % _FEATURES  # 0 within the padding
+        # An extra test set may widen the table, which must not give the splits' longest questions another pair.
+        pairs[:, table.most_words - 1 :] *= words[:, table.most_words :] != 0
         return embedding_bag(torch.cat([words, pairs], dim=1), weights, mode="sum", padding_idx=0)
 
     steps = int(np.clip(_MOST_PASSES * len(trained) // _BATCH, _FEWEST_STEPS, _MOST_STEPS))

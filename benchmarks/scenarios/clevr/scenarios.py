@@ -52,13 +52,16 @@ class Clevr(FeatureSettings, FirstPhaseSplit, Recipe):
         train_split = SPLITS[data.sets[0]][0]
         test_splits = [split for split in _TEST_SET_OF if any(split in SPLITS[name] for name in data.sets)]
         with data.source(progress=progress) as source:
-            table = QuestionTable(source, [train_split, *test_splits], progress=progress)
+            splits = [train_split, *test_splits]
+            table = QuestionTable(source, splits, extra_test_sets=data.extra_test_sets, progress=progress)
             trained, validation = self.first_phase(table)
-            test_sets = {_TEST_SET_OF[split]: table.rows[split] for split in test_splits}
+            test_sets = {_TEST_SET_OF[split]: table.rows[split] for split in test_splits} | table.extra_rows
             if self.evaluate_on == "validation":
-                own = _TEST_SET_OF[SPLITS[data.sets[0]][1]]
-                test_sets = {name: validation if name == own else validation[:0] for name in test_sets}
+                validated = _TEST_SET_OF[SPLITS[data.sets[0]][1]]
+                test_sets = {name: validation if name == validated else validation[:0] for name in test_sets}
             later = self._later_experiences(table, test_sets)
+            for rows in later:
+                table.refuse_extra_questions_about(rows, "that the second phase trains on")
             if not any(map(len, test_sets.values())):
                 raise UserError("The validation sets are empty, so nothing could be measured. Raise `validation`.")
             inputs = QuestionInputs(table, self.features(source, table, device, progress))
@@ -67,7 +70,7 @@ class Clevr(FeatureSettings, FirstPhaseSplit, Recipe):
 
         examples = Examples(
             inputs=inputs,
-            bytes_each=2 * int(np.prod(inputs.feature_shape)) + table.words[0].nbytes + 1,
+            bytes_each=2 * int(np.prod(inputs.feature_shape)) + table.most_words * table.words.itemsize + 1,
             ids=table.ids,
             pictures=partial(_pictures, data, table),
             vocabulary=table.vocabulary,
@@ -77,7 +80,7 @@ class Clevr(FeatureSettings, FirstPhaseSplit, Recipe):
             group_names=QUESTION_TYPES,
             facets={"pairs": (table.pair_novelty(trained), PAIR_NOVELTY)},
             images=table.image,
-            conditions=np.isin(np.arange(len(table.answer)), table.rows.get("valB", [])),
+            conditions=np.isin(table.image, table.image[table.rows.get("valB", [])]),
         )
         shuffle = partial(self._shuffle, table)
         first_rows = shuffle(trained, generator(seed, "first phase"))

@@ -8,7 +8,7 @@ _IRREGULAR = {
 }  # fmt: skip
 
 # Not the plurals of the words that they look like.
-_OWN_WORDS = {"glasses", "shorts", "boxers", "briefs", "greens", "woods", "shades", "eye glasses"}
+_NOT_PLURALS = {"glasses", "shorts", "boxers", "briefs", "greens", "woods", "shades", "eye glasses"}
 
 # Tried in order: "skis" is "ski", and only then would "skies" be "sky".
 _ENDINGS = [("s", ""), ("ies", "y"), ("ves", "f"), ("ves", "fe"), ("es", "")]
@@ -21,7 +21,7 @@ def singular_names(names: Iterable[str]) -> dict[str, str]:
 
 
 def _singular_forms(name: str) -> list[str]:
-    if name in _OWN_WORDS or name.endswith("ss"):
+    if name in _NOT_PLURALS or name.endswith("ss"):
         return []
     qualifiers, space, noun = name.rpartition(" ")
     if noun in _IRREGULAR:

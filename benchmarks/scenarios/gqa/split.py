@@ -11,7 +11,7 @@ from colorfast.errors import UserError
 from colorfast.seeding import generator
 from colorfast.settings import NonNegative, Positive, Share, setting
 
-Pair = tuple[int, int]  # (object, colour)
+type Pair = tuple[int, int]  # (object, colour)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -75,3 +75,10 @@ def test_each_data_set_is_registered_on_its_own(solids, cogent_copy, own_home):
 
     colorfast.prepare_data(solids, name="clevr", settings=TINY_FEATURES, progress=False)
     assert find_data(None, ["clevr"], ["cogent"]).paths == [solids, cogent_copy]
+
+
+def test_info_on_several_data_sets_gives_each_the_settings_that_it_has(solids):
+    info = colorfast.data_info(solids, settings={"validation": 0.5, "finetune_share": 0.4}, progress=False)
+    assert info["clevr"]["sizes"]["validation"] == info["cogent"]["sizes"]["second phase"] == 100
+    with pytest.raises(UserError, match="objects"):
+        colorfast.data_info(solids, settings={"objects": 3}, progress=False)

@@ -1,4 +1,5 @@
 import json
+import os
 import pickle
 import shutil
 from zipfile import ZIP_DEFLATED, ZipFile
@@ -6,7 +7,7 @@ from zipfile import ZIP_DEFLATED, ZipFile
 import numpy as np
 import pytest
 import torch
-from PIL import Image
+from PIL import ExifTags, Image
 
 from colorfast.benchmarks.data.catalog import find_data
 from colorfast.benchmarks.data.gqa import crop_store
@@ -124,6 +125,11 @@ def cut_short(path):
     path.write_bytes(path.read_bytes()[:-40])
 
 
+def leave_only_a_cut_zip(folder):
+    cut_short(zipped(folder, folder / "images.zip", "*/*"))
+    shutil.rmtree(folder / "images")
+
+
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
@@ -137,7 +143,7 @@ def cut_short(path):
         (lambda f: cut_short(f / "images/1.jpg"), "Cannot decode .*1.jpg"),
         (lambda f: (f / "images/1.jpg").write_text("<html>"), "1.jpg: it is not an image"),
         (lambda f: shutil.copy(f / "images/002.jpg", f / "1.jpg"), "two different files named 1.jpg"),
-        (lambda f: cut_short(zipped(f, f / "images.zip", "*/*")), "images.zip is neither"),
+        (leave_only_a_cut_zip, "images.zip is not a whole zip"),
         (shutil.rmtree, "does not exist"),
     ],
 )
@@ -155,3 +161,75 @@ def test_real_crops_match_torchvisions(real_sample):
     expected = torch.stack([stock[index][0] for index in range(len(rows))]) * STD + MEAN
     # A crop taller than 224 px is resized in two steps, which rounds differently.
     torch.testing.assert_close(examples.inputs(rows, torch.device("cpu")), expected, rtol=0, atol=1.01 / 255)
+
+
+def resave(path, change, orientation=None):
+    """As PNG, whatever the name, so that the pixels stay exactly as they are."""
+    exif = Image.Exif()
+    if orientation:
+        exif[ExifTags.Base.Orientation] = orientation
+    change(Image.open(path).convert("RGB")).save(path, "PNG", exif=exif)
+
+
+@pytest.mark.parametrize(
+    ("change", "orientation", "message"),
+    [
+        (lambda image: image.resize((20, 15)), None, "is 20x15 pixels, but its scene graph says 40x30"),
+        (lambda image: image.resize((80, 60)), None, "is 80x60 pixels"),
+        (lambda image: image.rotate(90, expand=True), None, "is 30x40 pixels"),
+        (lambda image: image.rotate(180), 3, "EXIF tag"),
+    ],
+)
+def test_one_resized_or_turned_photograph_is_refused(tmp_path, change, orientation, message):
+    folder = write_gqa(tmp_path / "gqa", {"1": [box("car", "red", x=35)], "2": [box("car", "red")]})
+    resave(folder / "images/1.jpg", change, orientation)
+    with pytest.raises(UserError, match=rf"1\.jpg .*{message}"):
+        store_of(folder)
+
+
+@pytest.mark.parametrize("degrees", [90, 0], ids=["turned with its tag", "a stray tag"])
+def test_the_stated_size_decides_whether_a_quarter_turn_applies(folder, degrees):
+    clean = store_of(folder).read(np.arange(4), 8)
+    resave(folder / "images/1.jpg", lambda image: image.rotate(degrees, expand=True), orientation=6)
+    assert np.array_equal(store_of(folder).read(np.arange(4), 8), clean)
+
+
+def test_a_rare_unclear_tag_is_counted(folder, monkeypatch):
+    monkeypatch.setattr(crop_store, "_MOST_UNCLEAR_SHARE", 1 / 2)
+    clean = store_of(folder).read(np.arange(4), 8)
+    resave(folder / "images/1.jpg", lambda image: image, orientation=3)
+    store = store_of(folder)
+    assert store.unclear_images == ["1.jpg"] and np.array_equal(store.read(np.arange(4), 8), clean)
+
+
+@pytest.mark.parametrize(("image_id", "x"), [("498187", 100), ("7", 1200)])
+def test_boxes_in_the_pixels_of_a_larger_image_are_not_rescaled(tmp_path, image_id, x):
+    folder = write_gqa(tmp_path / "gqa", {image_id: [box("car", "red", x=x, w=8)]}, size=(1280, 960))
+    rewrite_graphs(folder, lambda text: text.replace(": 1280", ": 1024").replace(": 960", ": 768").encode())
+    expected = Image.open(folder / f"images/{image_id}.jpg").crop((x, 3, x + 8, 11))
+    assert np.array_equal(store_of(folder).read(np.array([0]), 8)[0], expected)
+
+
+def test_images_may_have_other_extensions(folder):
+    clean = store_of(folder)
+    (folder / "images/1.jpg").rename(folder / "images/1.JPG")
+    (folder / "images/002.jpg").rename(folder / "images/002.png")
+    assert store_of(folder).fingerprint == clean.fingerprint
+    Image.new("RGB", (40, 30)).save(folder / "images/002.png")
+    assert not store_of(folder).read(np.array([0]), 8).any()
+
+
+def test_an_image_replaced_at_equal_size_and_time_is_noticed(folder):
+    path = folder / "images/002.jpg"
+    Image.new("RGB", (40, 30), "white").save(path, "BMP")
+    status = path.stat()
+    assert store_of(folder).read(np.array([0]), 8).all()
+    Image.new("RGB", (40, 30), "black").save(path, "BMP")
+    os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+    assert not store_of(folder).read(np.array([0]), 8).any()
+
+
+def test_a_table_cut_at_a_line_end_is_rebuilt(folder):
+    table = store_of(folder).folder / "boxes.csv"
+    table.write_text("".join(table.read_text().splitlines(keepends=True)[:-1]))
+    assert len(store_of(folder).boxes) == 4

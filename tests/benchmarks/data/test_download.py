@@ -1,5 +1,6 @@
 """Downloads from a server that these tests start on loopback."""
 
+import re
 import shutil
 import threading
 from hashlib import sha256
@@ -65,7 +66,7 @@ def fetch(name="gqa", **options):
 def test_a_download_states_its_size_becomes_the_default_and_is_not_repeated(server):
     for _ in range(2):
         done = CliRunner().invoke(main, ["data", "download", "gqa", "--mirror", f"{server.url}/mirror/"])
-        assert done.exit_code == 0 and done.stdout.startswith("gqa is 0.00 GB")
+        assert done.exit_code == 0 and re.match(r"gqa is [1-9][\d.]* (bytes|kB|MB)", done.stdout)
     assert server.file.read_bytes() == server.content and server.starts == [0]
     assert colorfast.data_info(progress=False)["gqa"]["data"]["paths"] == [str(server.file)]
 

@@ -58,12 +58,12 @@ def graph_file(graphs, typed, saving):
         return box | {"name": typed(box["name"]), "attributes": list(map(typed, box["attributes"]))}
 
     return saved(
-        {image: {"objects": {key: retyped(own[key]) for key in own}} for image, own in graphs.items()}, **saving
+        {image: {"objects": {key: retyped(boxes[key]) for key in boxes}} for image, boxes in graphs.items()}, **saving
     )
 
 
 def read_graphs(content, images, dropped):
-    files = {"train_sceneGraphs.json": content, "val_sceneGraphs.json": b"{}"} | {f"{own}.jpg": b"" for own in images}
+    files = {"train_sceneGraphs.json": content, "val_sceneGraphs.json": b"{}"} | {f"{name}.jpg": b"" for name in images}
     with source_of(files) as source:
         return {
             (scene.image_id, box.object_id): box[1:]
@@ -83,7 +83,8 @@ def question_file(questions, typed, saving):
 def read_questions(content):
     with source_of({"questions.json": content}) as source:
         return [
-            (own.image, own.words, ANSWERS[own.answer]) for own in clevr.read_questions(source, "questions.json", {})
+            (item.image, item.words, ANSWERS[item.answer])
+            for item in clevr.read_questions(source, "questions.json", {})
         ]
 
 

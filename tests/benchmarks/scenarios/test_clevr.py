@@ -55,7 +55,7 @@ def small_model(scenario):
 def test_the_parts_are_the_protocols_and_share_no_image(solids, name, expected):
     scenario = tiny_mac_scenario(solids, name)
     found = {part: images(scenario, rows) for part, rows in parts(scenario).items()}
-    assert {part: (*{image.split("_")[1] for image in own}, len(own)) for part, own in found.items()} == expected
+    assert {part: (*{image.split("_")[1] for image in names}, len(names)) for part, names in found.items()} == expected
     assert all(len(rows) == 10 * len(found[part]) for part, rows in parts(scenario).items())
     assert not any(first & second for first, second in combinations(found.values(), 2))
 
