@@ -8,6 +8,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
+from colorfast.models.classifier import Classifier
 from colorfast.models.cpu_fast.folding import foldable
 from colorfast.models.cpu_fast.winograd import WinogradConv2d
 
@@ -47,4 +48,6 @@ def inference_copy(model: nn.Module) -> nn.Module:
     for module in copy.modules():
         if isinstance(module, WinogradConv2d):
             module.final_filters = {}
+        elif isinstance(module, Classifier):
+            module.folds = False  # nothing is left to fold, so a pass need not look
     return copy

@@ -62,7 +62,9 @@ def crops(world):
 
 
 def classifier(**settings):
-    return build_classifier(TINY_MODEL, classes=25, settings=ClassifierSettings(weights="random", **settings))
+    return build_classifier(
+        TINY_MODEL, classes=25, settings=ClassifierSettings(weights="random", **settings), fast=True
+    )
 
 
 @pytest.mark.parametrize("name", [name for name in STRATEGIES if name not in ("gss", "hypernet", "offline")])

@@ -183,7 +183,7 @@ def arithmetic(options):
     peaks = [measure(lambda: square @ square), measure(lambda: torch.conv2d(maps, filters))]
     limit = max(own.flops / own.best for own in peaks)
     click.echo(f"The limit is {limit / 1e9:.0f} GFLOP/s.")
-    model, plain = build_classifier(classes=25).to(device), ResNet34().to("meta").eval()
+    model, plain = build_classifier(classes=25, fast=True).to(device), ResNet34().to("meta").eval()
     optimizer, tested = Adam(model.parameters(), 1e-5, fused=True), inference_copy(model)
     for size in (224, 64):
         x, y = torch.rand(32, 3, size, size, device=device), torch.randint(25, (32,), device=device)

@@ -18,7 +18,6 @@ from colorfast.benchmarks.harness.train.evaluation import EvaluationSettings
 from colorfast.errors import UserError, blaming_strategy, unknown_name
 from colorfast.models import ClassifierSettings, MacSettings, SmacSettings
 from colorfast.models.backbone import check_timm_name, weights_digest
-from colorfast.models.mac import network as mac
 from colorfast.reports.record import without_implied
 from colorfast.settings import Declared, NonNegative, build, check, declared, resolve
 from colorfast.storage import remembered_digest
@@ -80,7 +79,7 @@ class Plan:
             "strategy": self.strategy.name,
             "strategy_sha256": sha256("".join(self.strategy.digests).encode()).hexdigest(),
             "model": self.model,
-            "model_version": mac.VERSION if self.model in QUESTION_MODELS else None,
+            "model_version": None,
             "weights_sha256": weights_digest(self.settings["weights"]),
             "seed": self.seed,
             "settings": self.settings,

@@ -102,9 +102,9 @@ def over_frozen_features(
             train(untested, network, [Naive()], settings=training, seed=0, label="Oracle", progress=progress, **options)
         network.network.reset_classifier(0)
         _extract(inference_copy(network.to(device)), scenario, rows, partial_folder, device, progress)
+        (partial_folder / CHECKPOINT).unlink(missing_ok=True)
 
-    build_once(folder, fill, resumable=True)
-    (folder / CHECKPOINT).unlink(missing_ok=True)
+    build_once(folder, fill, resumable=True, progress=progress)
     try:
         features = np.memmap(folder / "features.bin", np.float32, "r").reshape(len(rows), -1)
     except (OSError, ValueError) as error:

@@ -58,7 +58,9 @@ def build_model(
 def _classifier(plan: Plan, scenario: Scenario, seed: int, say: Callable[[str], None]) -> Classifier:
     say(f"Loading {plan.model}, with weights={plan.settings['weights']}.")
     settings, classes = build(ClassifierSettings, plan.settings), len(scenario.examples.label_names)
-    model = build_classifier(plan.model, seed=seed, settings=settings, classes=classes)
+    model = build_classifier(
+        plan.model, seed=seed, settings=settings, classes=classes, image_size=plan.settings["image_size"], fast=True
+    )
     try:
         predict(model, scenario.examples, scenario.experiences[0][:1], 1, torch.device("cpu"))
     except (AssertionError, RuntimeError) as error:

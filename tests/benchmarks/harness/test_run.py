@@ -22,7 +22,9 @@ def weights(run):
 
 
 def untrained_model():
-    return build_classifier(TINY_MODEL, classes=25, settings=ClassifierSettings(weights="random", batch_norm="update"))
+    return build_classifier(
+        TINY_MODEL, classes=25, settings=ClassifierSettings(weights="random", batch_norm="update"), fast=True
+    )
 
 
 @pytest.fixture(scope="module")
@@ -157,7 +159,7 @@ def test_an_empty_test_set_scores_null(world, tmp_path):
         ({"strategy": "a-gem"}, "Did you mean 'agem'"),
         ({"model": "resnet-34"}, "Did you mean 'resnet34'"),
         ({"model": "resnet34.nope"}, "Unknown model"),
-        ({"model": "vit_tiny_patch16_224"}, "cannot take these inputs"),
+        ({"model": "vit_tiny_patch16_224", "settings": {"weights": "random", "image_size": 8}}, "cannot take images"),
         ({"device": "cuda:99"}, "not available"),
         ({"seed": -1}, "seed cannot be"),
         ({"settings": {"memory": 5}}, "Unknown setting 'memory'"),

@@ -93,7 +93,9 @@ def test_preparing_goes_on_from_its_last_whole_chunk(world, solids, tmp_path, mo
     def prepare(home):
         monkeypatch.setenv("COLORFAST_HOME", str(tmp_path / home))
         tiny_scenario(world) if module is crop_store else tiny_mac_scenario(solids)
-        return {path.relative_to(tmp_path / home): path.read_bytes() for path in tmp_path.glob(f"{home}/stores/*/*")}
+        return {
+            path.relative_to(tmp_path / home): path.read_bytes() for path in tmp_path.glob(f"{home}/stores/*/[!.]*")
+        }
 
     def fail():
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
