@@ -20,6 +20,7 @@ lint: install
 	$(BIN)/ruff format --check .
 	ln -sfn . colorfast
 	$(BIN)/mypy colorfast/*.py $(addprefix colorfast/,benchmarks models reports strategies)
+	$(BIN)/lint-imports
 
 speed: install
 	$(BIN)/python tests/speed.py $(if $(DATA),--data "$(DATA)")

@@ -8,19 +8,23 @@ from colorfast.code_digest import SourceKeeper
 
 if TYPE_CHECKING:
     from colorfast.benchmarks.data.download import download_data as download_data
-    from colorfast.benchmarks.harness.plan.datasets import build_scenario as build_scenario
-    from colorfast.benchmarks.harness.plan.plan import list_components as list_components
+    from colorfast.benchmarks.harness.plan.listing import list_components as list_components
     from colorfast.benchmarks.harness.run.attention import attention as attention
     from colorfast.benchmarks.harness.run.run import run as run
+    from colorfast.benchmarks.harness.run.scenario import build_scenario as build_scenario
     from colorfast.benchmarks.harness.sweep.reproduce import reproduce as reproduce
     from colorfast.benchmarks.harness.sweep.sweep import sweep as sweep
     from colorfast.benchmarks.harness.sweep.tune import tune as tune
+    from colorfast.benchmarks.scenarios.base import Scenario as Scenario
+    from colorfast.benchmarks.scenarios.examples import Examples as Examples
     from colorfast.benchmarks.scenarios.info import data_info as data_info
     from colorfast.benchmarks.scenarios.prepare import prepare_data as prepare_data
+    from colorfast.benchmarks.scenarios.scenario_data import ScenarioData as ScenarioData
     from colorfast.errors import UserError as UserError
     from colorfast.reports.record import load_run as load_run
     from colorfast.reports.report import report as report
     from colorfast.reports.report import results as results
+    from colorfast.settings import setting as setting
 
 __version__ = "0.3.0.dev0"
 
@@ -33,18 +37,22 @@ for _solver in ("jaxopt_osqp_", "qpax_"):
 
 # Imported on first use: torch and Avalanche take seconds to load.
 _MODULE_OF = {
+    "Examples": "benchmarks.scenarios.examples",
+    "Scenario": "benchmarks.scenarios.base",
+    "ScenarioData": "benchmarks.scenarios.scenario_data",
     "UserError": "errors",
     "attention": "benchmarks.harness.run.attention",
-    "build_scenario": "benchmarks.harness.plan.datasets",
+    "build_scenario": "benchmarks.harness.run.scenario",
     "data_info": "benchmarks.scenarios.info",
     "download_data": "benchmarks.data.download",
-    "list_components": "benchmarks.harness.plan.plan",
+    "list_components": "benchmarks.harness.plan.listing",
     "load_run": "reports.record",
     "prepare_data": "benchmarks.scenarios.prepare",
     "report": "reports.report",
     "reproduce": "benchmarks.harness.sweep.reproduce",
     "results": "reports.report",
     "run": "benchmarks.harness.run.run",
+    "setting": "settings",
     "sweep": "benchmarks.harness.sweep.sweep",
     "tune": "benchmarks.harness.sweep.tune",
 }

@@ -1,12 +1,9 @@
 """The command line. Each command is a thin call into the Python API, imported late so that --help is quick."""
 
-import atexit
 import gc
-import os
 import shlex
 import sys
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from functools import reduce
 from itertools import accumulate, pairwise
 from typing import Any, NoReturn
@@ -15,16 +12,15 @@ import click
 
 import colorfast
 from colorfast.errors import USER_CODE_NOTE, UserError
+from colorfast.process import exit_at_once
 
 _WHOLE_PROGRAM = "whole program"
 
 
 class _Program(click.Group):
     def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
-        """Run as a whole program, and exit without freeing the libraries' objects.
-
-        Freeing them takes two seconds, and torch reports those that `load` has frozen as leaks.
-        """
+        """Run as a whole program. At a normal exit, torch would report the objects that `load` froze as leaks."""
+        status: object = 0
         try:
             self.main(*args, obj=_WHOLE_PROGRAM, **kwargs)
         except SystemExit as stop:
@@ -35,11 +31,7 @@ class _Program(click.Group):
         if not isinstance(status, int):
             click.echo(status, err=True)
             status = 1
-        atexit._run_exitfuncs()
-        for stream in (sys.stdout, sys.stderr):
-            with suppress(OSError, ValueError, AttributeError):  # it is closed
-                stream.flush()
-        os._exit(status)
+        exit_at_once(status)
 
     def invoke(self, context: click.Context) -> Any:
         try:
@@ -84,7 +76,7 @@ def _parse_grid(context: click.Context, option: click.Parameter, pairs: Sequence
     """Commas separate the values to try, except inside brackets."""
     grid = {}
     for name, text in _parse_settings(context, option, pairs).items():
-        depths = accumulate((own in "([") - (own in ")]") for own in text)
+        depths = accumulate((character in "([") - (character in ")]") for character in text)
         cuts = [index for index, depth in enumerate(depths) if text[index] == "," and not depth]
         grid[name] = [text[start + 1 : end].strip() for start, end in pairwise([-1, *cuts, len(text)])]
     return grid
@@ -94,26 +86,30 @@ def _options(*decorators: Callable[[Any], Any]) -> Callable[[Any], Any]:
     return lambda command: reduce(lambda decorated, decorator: decorator(decorated), reversed(decorators), command)
 
 
-_SPEC = "A name from `list`, file.py:Class, package.module:Class, or several joined by +."
-scenario_option = click.option(
-    "--scenario",
-    required=True,
-    metavar="NAME",
-    help="gqa-nonstationary, gqa-stationary, cogent, clevr or clevr-to-cogent.",
-)
-model_option = click.option(
-    "--model", metavar="NAME", help="On GQA, resnet34 (the default) or any timm name; else smac (the default) or mac."
-)
+def _only_one(context: click.Context, option: click.Parameter, values: Sequence[str]) -> str | None:
+    """Click would keep the last of several values, and drop the others without a word."""
+    if len(set(values)) > 1:
+        raise click.BadParameter(f"it is given {len(values)} times, and takes one value. Use one command for each.")
+    return values[0] if values else None
+
+
+def _single_option(*names: str, default: object = None, **options: Any) -> Callable[[Any], Any]:
+    defaults: dict[str, Any] = {} if default is None else {"default": [default], "show_default": str(default)}
+    return click.option(*names, multiple=True, callback=_only_one, **defaults, **options)
+
+
+_SPEC = "A name from `list`, file.py:Name or package.module:Name."
+_STRATEGY_SPEC = f"{_SPEC} Join several by +."
+scenario_option = _single_option("--scenario", required=True, metavar="SPEC", help=_SPEC)
+model_option = _single_option("--model", metavar="SPEC", help=f"{_SPEC} Or any timm name. Default: the scenario's.")
 data_option = click.option(
     "--data",
     multiple=True,
     metavar="PATH|builtin",
     help="A folder or an official zip; repeat it for several. Default: the prepared data, else builtin.",
 )
-device_option = click.option(
-    "--device", default="auto", show_default=True, metavar="D", help="auto, cpu, cuda, cuda:N or mps."
-)
-out_option = click.option("--out", default="runs", show_default=True, metavar="DIR", help="Where run folders go.")
+device_option = _single_option("--device", default="auto", metavar="D", help="auto, cpu, cuda, cuda:N or mps.")
+out_option = _single_option("--out", default="runs", metavar="DIR", help="Where run folders go.")
 name_argument = click.argument("name", required=False, metavar="[gqa|clevr|cogent]")
 settings_option = click.option(
     "--set",
@@ -125,7 +121,9 @@ settings_option = click.option(
 )
 grid_options = _options(
     scenario_option,
-    click.option("--strategy", "strategies", multiple=True, required=True, metavar="SPEC", help=f"{_SPEC} Repeat it."),
+    click.option(
+        "--strategy", "strategies", multiple=True, required=True, metavar="SPEC", help=f"{_STRATEGY_SPEC} Repeat it."
+    ),
     model_option,
     data_option,
     click.option(
@@ -139,16 +137,16 @@ grid_options = _options(
 )
 resource_options = _options(
     device_option,
-    click.option("--workers", type=int, metavar="N", help="Runs at once. Default: one to a GPU, or to a core."),
-    click.option("--threads", type=int, metavar="N", help="For each run. Default: the cores shared out; on Ray, 1."),
-    click.option("--ray", metavar="ADDRESS", help="Run on this Ray cluster, such as auto or HOST:6379."),
+    _single_option("--workers", type=int, metavar="N", help="Runs at once. Default: one to a GPU, or to a core."),
+    _single_option("--threads", type=int, metavar="N", help="For each run. Default: the cores shared out; on Ray, 1."),
+    _single_option("--ray", metavar="ADDRESS", help="Run on this Ray cluster, such as auto or HOST:6379."),
     click.option("--dry-run", is_flag=True, help="List the runs, and do none."),
     out_option,
 )
 
 
 def seeds_option(default: int) -> Callable[[Any], Any]:
-    return click.option("--seeds", default=default, show_default=True, metavar="N", help="Use seeds 0 to N - 1.")
+    return _single_option("--seeds", default=default, type=int, metavar="N", help="Use seeds 0 to N - 1.")
 
 
 @click.group(cls=_Program, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -162,10 +160,10 @@ def main() -> None:
 
 @main.command()
 @scenario_option
-@click.option("--strategy", required=True, metavar="SPEC", help=_SPEC)
+@_single_option("--strategy", required=True, metavar="SPEC", help=_STRATEGY_SPEC)
 @model_option
 @data_option
-@click.option("--seed", default=0, show_default=True, help="Sets the stream's order and the initial weights.")
+@_single_option("--seed", default=0, type=int, help="Sets the stream's order and the initial weights.")
 @settings_option
 @device_option
 @out_option
@@ -179,7 +177,7 @@ def run(**options: Any) -> None:
 @main.command()
 @grid_options
 @seeds_option(3)
-@click.option("--tuned", metavar="FILE", help="Each strategy's settings, as `tune` wrote them.")
+@_single_option("--tuned", metavar="FILE", help="Each strategy's settings, as `tune` wrote them.")
 @resource_options
 def sweep(**options: Any) -> None:
     """Run strategies by seeds by settings. Finished runs are skipped."""
@@ -189,11 +187,11 @@ def sweep(**options: Any) -> None:
 @main.command()
 @grid_options
 @seeds_option(1)
-@click.option("--trials", default=8, show_default=True, metavar="N", help="Settings tried for each strategy.")
+@_single_option("--trials", default=8, type=int, metavar="N", help="Settings tried for each strategy.")
 @resource_options
 def tune(**options: Any) -> None:
     """Choose each strategy's settings on validation data, for `sweep --tuned`."""
-    from colorfast.reports.text import tuning_table
+    from colorfast.reports.listings import tuning_table
 
     path, done = load("tune")(**options)
     _conclude(
@@ -210,11 +208,10 @@ def tune(**options: Any) -> None:
 def reproduce(**options: Any) -> None:
     """Run one of the papers' experiments, and write its report."""
     path, done = load("reproduce")(**options)
-    is_full = all(own.result["data"]["is_full"] for own in done.runs)
-    _conclude(
-        done,
-        "This is no reproduction: it is not on the full data.\n" * (not is_full) + f"Report: {path}" if path else "",
-    )
+    lines = [f"Report: {path}"] if path else []
+    if not all(finished.result["data"]["is_full"] for finished in done.runs):
+        lines.insert(0, "This is no reproduction: it is not on the full data.")
+    _conclude(done, "\n".join(lines))
 
 
 def _conclude(done: Any, advice: str) -> None:
@@ -243,11 +240,13 @@ def report(folders: Sequence[str], **options: Any) -> None:
 
 @main.command("list")
 @click.option("--strategy", "strategies", multiple=True, metavar="SPEC", help="Show only this strategy.")
-def list_components(strategies: Sequence[str]) -> None:
+@_single_option("--scenario", metavar="SPEC", help="Show only this scenario.")
+@_single_option("--model", metavar="SPEC", help="Show only this model.")
+def list_components(strategies: Sequence[str], **options: Any) -> None:
     """Show scenarios, strategies and models, with their settings."""
-    from colorfast.reports.text import components_table
+    from colorfast.reports.listings import components_table
 
-    click.echo(components_table(load("list_components")(*strategies)))
+    click.echo(components_table(load("list_components")(*strategies, **options)))
 
 
 @main.group("data")
@@ -290,7 +289,7 @@ def prepare(**options: Any) -> None:
 @settings_option
 def info(**options: Any) -> None:
     """Show what the data holds, how it is split, and what is left out and why."""
-    from colorfast.reports.text import data_table
+    from colorfast.reports.listings import data_table
 
     click.echo("\n\n".join(data_table(*item) for item in load("data_info")(**options).items()))
 

@@ -10,6 +10,10 @@ class UserError(Exception):
     """Bad input. The message names the cause and the cure, and the CLI shows it without a traceback."""
 
 
+class Diverged(UserError):
+    """The loss or the outputs became NaN or infinite."""
+
+
 class NoRoom(UserError):
     """The disk is too full. What is stored so far is still good."""
 

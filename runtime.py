@@ -6,6 +6,7 @@ import random
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import cache
 from importlib.metadata import version
 from typing import Any, NamedTuple, Self
 
@@ -74,6 +75,10 @@ class RandomState(NamedTuple):
         accelerator = None if device.type == "cpu" else torch.get_device_module(device).get_rng_state(device)
         return cls(random.getstate(), np.random.get_state(), torch.get_rng_state(), accelerator)
 
+    def comparable(self) -> tuple[Any, ...]:
+        """The CPU's generators, as values that `==` can compare."""
+        return self.python, self.numpy[1].tobytes(), self.numpy[2], self.cpu.numpy().tobytes()
+
     def restore(self, device: torch.device) -> None:
         random.setstate(self.python)
         np.random.set_state(self.numpy)
@@ -126,10 +131,15 @@ def peak_ram_bytes() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 
+@cache
+def versions() -> dict[str, str]:
+    ours = {"colorfast": colorfast.__version__, "python": platform.python_version()}
+    return ours | {name: version(name) for name in _LIBRARIES}
+
+
 def environment(device: torch.device) -> dict[str, Any]:
-    versions = {"colorfast": colorfast.__version__, "python": platform.python_version()}
     return {
-        "versions": versions | {name: version(name) for name in _LIBRARIES},
+        "versions": versions(),
         "device": torch.cuda.get_device_name(device) if device.type == "cuda" else device.type,
         "precision": PRECISION,
         "threads": torch.get_num_threads(),

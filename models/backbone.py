@@ -68,6 +68,11 @@ def weights_digest(weights: str) -> str | None:
     return sha256(f"{digest}:{choice}".encode()).hexdigest() if choice else digest
 
 
+def compared_weights(weights: str) -> str:
+    """What tells two values of the setting apart: a file's content, and not its path."""
+    return weights_digest(weights) or weights
+
+
 def load_backbone(
     name: str, weights: str, *, image_size: int | None = None, replace_head: Callable[[Any], object] | None = None
 ) -> Any:

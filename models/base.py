@@ -14,7 +14,8 @@ class ModelRequest(NamedTuple):
     classes: int
     seed: int  # torch's global generator is seeded from it already
     sample: Any  # the x of a few training examples, on the CPU
-    input_sizes: Mapping[str, Any]  # `input_shape` of one tensor; for questions, `vocabulary_size` and `feature_shape`
+    # `input_shape` of one example, and `image_size` if it is square; for questions `vocabulary_size`, `feature_shape`.
+    input_sizes: Mapping[str, Any]
 
 
 class Model(Configurable, is_base=True):

@@ -19,7 +19,9 @@ class Timm(ClassifierSettings, Model):
 
     @classmethod
     def named(cls, architecture: str) -> type[Timm]:
-        return type(cls.__name__, (cls,), {"architecture": architecture, "__module__": __name__})
+        return type(
+            cls.__name__, (cls,), {"architecture": architecture, "__module__": __name__, "__doc__": cls.__doc__}
+        )
 
     @classmethod
     def implied_defaults(cls, chosen: Mapping[str, object]) -> Mapping[str, object]:
@@ -39,7 +41,14 @@ class Timm(ClassifierSettings, Model):
                 f"{images.min():.2f} to {images.max():.2f}. Leave out the scenario's normalisation, or give your own "
                 "model, as in --model my.py:Net."
             )
-        return build_classifier(self.architecture, seed=request.seed, settings=self, classes=request.classes)
+        return build_classifier(
+            self.architecture,
+            classes=request.classes,
+            seed=request.seed,
+            settings=self,
+            image_size=request.input_sizes.get("image_size"),
+            fast=True,
+        )
 
 
 class Smac(SmacSettings, Model):

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm as BatchNorm
 
 from colorfast.devices import call_in_precision
-from colorfast.models.backbone import load_backbone, wrong_image_size
+from colorfast.models.backbone import compared_weights, load_backbone, wrong_image_size
 from colorfast.models.cpu_fast import accelerate, guard_strided_convolutions
 from colorfast.models.cpu_fast.folding import folded_for_a_pass
 from colorfast.seeding import torch_seed
@@ -20,7 +20,11 @@ from colorfast.settings import setting
 class ClassifierSettings:
     """An ImageNet-pretrained backbone with a new last layer."""
 
-    weights: str = setting("pretrained", "`pretrained` (downloaded once), `random`, a file or a run's folder.")
+    weights: str = setting(
+        "pretrained",
+        "`pretrained` (downloaded once), `random`, a file or a run's folder.",
+        compared_as=compared_weights,
+    )
     batch_norm: Literal["frozen", "update"] = setting(
         "frozen", "Keep BatchNorm's statistics or follow the stream's; `update` with random weights."
     )

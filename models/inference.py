@@ -35,19 +35,24 @@ def with_tensors(model: nn.Module, replacements: Mapping[Tensor, Tensor]) -> nn.
     return deepcopy(model, tensors)
 
 
-@torch.no_grad()
 def inference_copy(model: nn.Module) -> nn.Module:
     """`model` in eval mode with BatchNorm folded into the convolutions, valid until `model` next changes.
 
     The modules are copies, so `model` keeps its modes, but tensors that need no folding are shared.
     """
     copy = with_tensors(model, {}).eval()
+    fold_for_inference(copy)
+    return copy
+
+
+@torch.no_grad()
+def fold_for_inference(copy: nn.Module) -> None:
+    """In place, for a model in eval mode that will not be trained again."""
     for pair in foldable(copy):
-        pair.conv.weight, pair.conv.bias = (nn.Parameter(own, requires_grad=False) for own in pair.folded())
+        pair.conv.weight, pair.conv.bias = (nn.Parameter(tensor, requires_grad=False) for tensor in pair.folded())
         setattr(pair.owner, pair.norm_name, nn.Identity())
     for module in copy.modules():
         if isinstance(module, WinogradConv2d):
             module.final_filters = {}
         elif isinstance(module, Classifier):
             module.folds = False  # nothing is left to fold, so a pass need not look
-    return copy

@@ -32,7 +32,10 @@ def tuning_table(path: Path) -> str:
     for name, chosen in tuned["settings"].items():
         trials = [trial for trial in tuned["trials"] if trial["strategy"] == name]
         best = max(trial.get("score", 0) for trial in trials)
-        rows.append([name, str(len(trials)), percent_text(best), " ".join(f"{k}={v}" for k, v in chosen.items())])
+        values = " ".join(f"{setting}={value}" for setting, value in chosen.items())
+        if name in tuned.get("undecided", ()):
+            values = f"cannot choose, as every trial has this score; it keeps {values}"
+        rows.append([name, str(len(trials)), percent_text(best), values])
     return "\n".join(aligned(rows))
 
 
@@ -58,18 +61,19 @@ def components_table(components: Mapping[str, Mapping[str, Any]]) -> str:
         shown: dict[str, list[str]] = {}
         for name, member in members.items():
             lines.append(f"  {name}: {member['summary']}")
-            own = _setting_lines(member)
-            twin = next((other for other, theirs in shown.items() if own and own == theirs), None)
-            lines += [f"      The same settings as {twin}."] if twin else own
-            shown[name] = own
+            settings = _setting_lines(member)
+            twin = next((other for other in shown if settings and settings == shown[other]), None)
+            lines += [f"      The same settings as {twin}."] if twin else settings
+            shown[name] = settings
     return "\n".join(lines[1:])
 
 
 def _setting_lines(member: Mapping[str, Any]) -> list[str]:
     indent = " " * 6
-    lines = [
-        f"{indent}{f'{name}=' + str(own['default']):<25} {own['meaning']}" for name, own in member["settings"].items()
-    ]
+    lines = []
+    for name, setting in member["settings"].items():
+        assignment = f"{name}={setting['default']}"
+        lines.append(f"{indent}{assignment:<25} {setting['meaning']}")
     for key, title in (("defaults", "Other defaults"), ("builtin_defaults", "On the built-in world")):
         if member[key]:
             lines += _paragraph(f"{title}: " + ", ".join(f"{k}={v}" for k, v in member[key].items()), indent)

@@ -2,6 +2,8 @@
 
 import json
 import os
+import signal
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,7 +15,6 @@ from timm.models.resnet import BasicBlock, ResNet
 from torch import nn
 
 import colorfast
-from colorfast.benchmarks.harness.train import checkpoint
 from colorfast.models import Classifier
 from colorfast.strategies import Trainer, TrainerSettings
 
@@ -110,24 +111,33 @@ def same_files(first, second, names=("weights.safetensors", "counts.csv", "predi
     return all((first.folder / name).read_bytes() == (second.folder / name).read_bytes() for name in names)
 
 
-def interrupted_and_resumed(monkeypatch, run, stops):
-    """Call `run` until it finishes, stopping it just after a checkpoint at each of the steps `stops`."""
-    save, saves = checkpoint.Checkpointer.save, []
+@contextmanager
+def stopping_at(monkeypatch, stops):
+    """Send SIGTERM as the optimiser takes each of the steps `stops`. Yields the places of all steps taken."""
+    step, places = Trainer.optimizer_step, []
 
-    def save_and_stop(self, trainer):
-        saves.append((self.path, trainer.position))
-        if len(saves) in stops:
-            save(self, trainer)
-            raise KeyboardInterrupt
+    def watched(trainer):
+        place = (trainer.folder.name.removesuffix(".partial"), trainer.position, trainer.update)
+        is_new = place not in places
+        places.append(place)
+        if is_new and len(set(places)) in stops:
+            signal.raise_signal(signal.SIGTERM)
+        step(trainer)
 
     with monkeypatch.context() as patch:
-        patch.setattr(checkpoint, "SECONDS_BETWEEN_SAVES", 0)
-        patch.setattr(checkpoint.Checkpointer, "save", save_and_stop)
+        patch.setattr(Trainer, "optimizer_step", watched)
+        yield places
+
+
+def interrupted_and_resumed(monkeypatch, run, stops):
+    """Call `run` until it finishes, stopping it at each of the steps `stops`. It must resume each time."""
+    with stopping_at(monkeypatch, stops) as places:
         for _ in stops:
             with pytest.raises(KeyboardInterrupt):
                 run()
         finished = run()
-    assert len(saves) == len(set(saves)), "no step is taken twice"
+    assert not finished.result["notes"]
+    assert len(places) <= len(set(places)) + 2 * len(stops), "only the witnessed steps are taken twice"
     return finished
 
 

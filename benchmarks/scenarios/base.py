@@ -15,7 +15,7 @@ from colorfast.benchmarks.scenarios.description import describe_stream
 from colorfast.benchmarks.scenarios.metrics import stream_metrics
 from colorfast.benchmarks.scenarios.scenario_data import ScenarioData
 from colorfast.errors import UserError
-from colorfast.reports.description import Description, as_title
+from colorfast.reports.description import Description
 from colorfast.settings import Configurable, declared, setting
 from colorfast.storage import exists
 
@@ -71,11 +71,12 @@ class Scenario(Configurable):
         """How reports speak of this scenario."""
         return describe_stream(
             task=self.summary(),
-            test_sets={name: f"The scenario's set {as_title(name)}." for name in data.test_sets},
+            test_sets=dict.fromkeys(data.test_sets, "Examples that are never trained on."),
             label_names=data.examples.label_names,
             example_noun=self.example_noun,
             label_noun=self.label_noun,
             group_noun=self.group_noun,
+            baselines=dict.fromkeys(data.blind_baselines, "An answer that the scenario gives without the input."),
         )
 
     def metrics(self, counts: pd.DataFrame, data: ScenarioData) -> dict[str, float | None]:

@@ -16,7 +16,7 @@ from colorfast.benchmarks.scenarios.scenario_data import ScenarioData, joined
 from colorfast.devices import to_device
 from colorfast.errors import UserError
 from colorfast.progress import progress_bar
-from colorfast.runtime import CPU, RandomState
+from colorfast.runtime import CPU, RandomState, private_randomness, seed_globals
 
 MOST_CACHED_BYTES = 2 * 10**9
 _VALIDATION_STREAMS = ("valid", "val", "validation")
@@ -47,7 +47,9 @@ def from_benchmark(benchmark: CLScenario, progress: bool) -> ScenarioData:
         for name, stream in streams.items()
         for experience in stream
     ]
-    parts, fingerprint = _read_all(datasets, progress)
+    with private_randomness():
+        seed_globals(0, "fingerprint")  # so that random transforms give every seed the same fingerprint
+        parts, fingerprint = _read_all(datasets, progress)
     starts = np.cumsum([0, *(len(part.labels) for part in parts)])
     ranges = iter([np.arange(start, end) for start, end in pairwise(starts)])
     rows = {name: [next(ranges) for _ in stream] for name, stream in streams.items()}
@@ -120,8 +122,7 @@ def _read_all(datasets: list[Any], progress: bool) -> tuple[list[_Part], str]:
 
 
 def _draws() -> tuple[Any, ...]:
-    state = RandomState.now(CPU)
-    return state.python, state.numpy[1].tobytes(), state.numpy[2], state.cpu.numpy().tobytes()
+    return RandomState.now(CPU).comparable()
 
 
 def _item(dataset: Any, index: int) -> tuple[Tensor, int, int]:

@@ -1,6 +1,5 @@
 """Loading a scenario, with the checks that keep a mistake in it from becoming a wrong number."""
 
-import re
 from dataclasses import replace
 from hashlib import sha256
 from typing import Any
@@ -18,8 +17,6 @@ from colorfast.seeding import generator
 
 VALIDATION_SHARE = 0.1
 _ROWS_AT_A_TIME = 256
-# A test set's name is also the name of its accuracy and its size in the run's record.
-_RESERVED_NAMES = re.compile(r"train|experiences|first_phase|anytime|forgetting|bwt|fwt|.*_balanced")
 
 
 def load_scenario(scenario: Scenario, request: LoadRequest) -> ScenarioData:
@@ -38,7 +35,7 @@ def load_scenario(scenario: Scenario, request: LoadRequest) -> ScenarioData:
         if not len(joined(loaded.test_sets.values())):
             raise UserError(f"The scenario's {scenario.evaluate_on} sets are empty, so nothing could be measured.")
         paths = [str(path) for path in request.data.paths or ()]
-        about = {"name": "custom", "origin": ", ".join(paths) or "made by the scenario", "paths": paths}
+        about: dict[str, Any] = {"name": "custom", "origin": ", ".join(paths) or "made by the scenario", "paths": paths}
         about |= {"is_full": False, "fingerprint": loaded.data.get("fingerprint") or _fingerprint(loaded)}
         return replace(loaded, data=about | loaded.data)
 
@@ -56,7 +53,7 @@ def _with_checked_rows(data: ScenarioData) -> ScenarioData:
 
     def checked(sets: dict[str, Any]) -> dict[str, np.ndarray]:
         for name in sets:
-            if not isinstance(name, str) or not name or _RESERVED_NAMES.fullmatch(name):
+            if not isinstance(name, str) or not name or name == "train":
                 raise UserError(f"A test set cannot be named {name!r}. Choose another name, such as 'test'.")
         sets = {name: _rows(rows, count, f"The set {name}") for name, rows in sets.items()}
         for name, rows in sets.items():
@@ -105,6 +102,7 @@ def _for_validation(data: ScenarioData) -> ScenarioData:
 def _fingerprint(data: ScenarioData) -> str:
     """A digest of every example that the run uses, as the model gets it."""
     examples, digest = data.examples, sha256()
+    seed_globals(0, "fingerprint")
     used = np.unique(joined([*data.train_stream, *data.test_sets.values()]))
     digest.update(examples.labels[used].astype("<i8").tobytes() + repr(list(examples.label_names)).encode())
     for start in range(0, len(used), _ROWS_AT_A_TIME):

@@ -25,7 +25,8 @@ def avalanche_benchmark(examples: Examples, streams: Mapping[str, Sequence[np.nd
     for name, stream in streams.items():
         benchmark.streams[name].benchmark = benchmark
         classes = [np.unique(examples.labels[rows]).tolist() for rows in stream]
-        all_classes, earlier = set().union(*classes), set()
+        all_classes = set().union(*classes)
+        earlier: set[int] = set()
         for experience, rows, present in zip(benchmark.streams[name], stream, classes, strict=True):
             experience.benchmark = benchmark
             experience.task_labels = np.unique(tasks[rows]).tolist()

@@ -83,5 +83,5 @@ def check_images(names: list[str], images: object) -> None:
 
 def augmented(images: Tensor, names: list[str], random: np.random.Generator) -> Tensor:
     for name in names:
-        images = TRANSFORMS[name](images, random)
+        images = TRANSFORMS[name](images, random).contiguous()
     return images

@@ -15,7 +15,7 @@ from avalanche.training.templates import SupervisedTemplate
 from torch import Tensor, nn
 from torch.utils.data import DataLoader
 
-from colorfast.errors import UserError
+from colorfast.errors import Diverged
 from colorfast.models.last_layer import with_features
 from colorfast.runtime import RandomState
 from colorfast.seeding import Shuffle, generator, permute
@@ -59,6 +59,9 @@ class Loop(SupervisedTemplate):
 
     With `first_phase_rows`, experience 0 has been trained already: plugins see it begin and end, with no steps.
     """
+
+    dataloader: Any
+    mbatch: Any
 
     def __init__(
         self,
@@ -111,6 +114,7 @@ class Loop(SupervisedTemplate):
         self.examples_in_epoch = 0  # those before this step's
         self.is_in_epoch = False
         self.has_replaced_loader = False
+        self.has_repeated_steps = False
         self._epoch_rows = self.mb_rows
         self._stream_loader: _StreamLoader | None = None
         self._loader_random_state: RandomState | None = None
@@ -156,7 +160,7 @@ class Loop(SupervisedTemplate):
             if not self.in_first_phase:
                 self._train_epochs()
             elif self._memory_keeper:
-                self._memory_keeper.remember(self, self.experience_rows)  # type: ignore[arg-type]
+                self._memory_keeper.remember(self, self.experience_rows)
             self._stop_training = False  # it ends one experience. Avalanche would carry it into the next
             self._call_hooks("after_training_exp")
             for observer in self.observers:
@@ -179,7 +183,7 @@ class Loop(SupervisedTemplate):
     def check_losses(self) -> None:
         """It waits for the device, so a GPU is asked only now and then, and before anything is saved."""
         if not self._all_finite:
-            raise UserError(
+            raise Diverged(
                 f"The loss became NaN or infinite within {self.examples_trained + len(self.mb_rows):,} examples, "
                 "so the run has no result. Lower the learning rate, or the strength of any penalty."
             )
@@ -277,7 +281,7 @@ class Loop(SupervisedTemplate):
             with self._scheduled_lr() if is_scheduled else nullcontext():
                 self._take_step()
             if keeper and (not self._repeats or self._stop_training):
-                keeper.remember(self, self.mb_rows)  # type: ignore[arg-type]
+                keeper.remember(self, self.mb_rows)
                 keeper = None
             if self.update == 0:
                 self.examples_trained += len(self.mb_rows)
@@ -289,6 +293,7 @@ class Loop(SupervisedTemplate):
                 break
             self._repeats -= 1
             self.update += 1
+            self.has_repeated_steps = True
         self.examples_in_epoch += len(self.mb_rows)
         for observer in self.observers:
             observer.step_ended()

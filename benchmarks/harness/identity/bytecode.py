@@ -3,7 +3,7 @@
 import dis
 from bisect import bisect_left
 from collections.abc import Iterator
-from inspect import CO_HAS_DOCSTRING, CO_NESTED  # type: ignore[attr-defined]
+from inspect import CO_HAS_DOCSTRING, CO_NESTED
 from types import CodeType
 from typing import Any, NamedTuple
 

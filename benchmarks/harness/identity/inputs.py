@@ -70,7 +70,9 @@ class InputLog:
 
     def nested(self) -> InputLog:
         """A log for one part of the run, such as a first phase."""
-        return InputLog(self._codes, self._settings)
+        log = InputLog(self._codes, self._settings)
+        log.ignored_folders = self.ignored_folders
+        return log
 
     def changed(self, recorded: Mapping[str, str]) -> list[str]:
         """The names of the `recorded` inputs that now differ."""
@@ -149,7 +151,9 @@ class InputLog:
             if MODULE + module in self.digests:
                 return True
             is_plumbing = module in ("os", "collections.abc", "posixpath", __name__)
-            if not is_plumbing and (directly or module.startswith(("importlib._", "colorfast.benchmarks", "linecache"))):
+            if not is_plumbing and (
+                directly or module.startswith(("importlib._", "colorfast.benchmarks", "linecache"))
+            ):
                 return False
             frame = frame.f_back
         return False

@@ -72,11 +72,11 @@ def _parse(module: ModuleType, functions: Collection[FunctionType], user_modules
         "importlib.reload, restart Python, or name your class as text, as in 'file.py:Class'."
     )
     try:
-        source = Path(file).read_bytes()
+        source = user_modules.get_data(file)
         tree = parse_without_docstrings(source)
     except FileNotFoundError, SyntaxError:
         raise stale from None
-    user_modules.sources[file], user_modules.paths[module.__name__] = source, file
+    user_modules.paths[module.__name__] = file
 
     others = [ast.unparse(node) for node in tree.body if not isinstance(node, _Definition) and not _is_main_block(node)]
     spec, first_others = _first_seen.get(file, (None, []))

@@ -205,7 +205,12 @@ class UserCode:
         value = variable.get()
         if is_cached_function(value):
             self.cached_functions.append(value)
-        if is_code or isinstance(value, _CODE) or is_cached_function(value) or variable.key == "has_written_constructor":
+        if (
+            is_code
+            or isinstance(value, _CODE)
+            or is_cached_function(value)
+            or variable.key == "has_written_constructor"
+        ):
             self._add_value(label, (variable.name, value))
         else:
             self._add_value(f"the variable {variable.name}", value)

@@ -13,11 +13,13 @@ from safetensors.torch import load_file
 
 from colorfast import runtime
 from colorfast.benchmarks.data.catalog import DataChoice
-from colorfast.benchmarks.harness.plan.datasets import find_scenario
-from colorfast.benchmarks.harness.plan.plan import QUESTION_MODELS
-from colorfast.benchmarks.scenarios.clevr.inputs import QuestionInputs
+from colorfast.benchmarks.harness.plan.loader import MODEL
+from colorfast.benchmarks.harness.run.scenario import build_scenario, scenario_settings
+from colorfast.benchmarks.scenarios import SCENARIOS
+from colorfast.benchmarks.scenarios.scenario_data import joined
 from colorfast.errors import UserError
-from colorfast.models import Questions, build_mac
+from colorfast.models.mac.network import build_mac
+from colorfast.models.questions import Questions
 from colorfast.reports import record
 from colorfast.settings import build
 
@@ -47,48 +49,54 @@ def attention(
     """
     run = run if isinstance(run, record.Run) else record.load_run(run)
     result, chosen_device = run.result, runtime.choose_device(device)
-    if result["model"] not in QUESTION_MODELS:
-        raise UserError(f"{run.folder} is a run of {result['model']}. Only mac and smac have attention.")
-    recipe = find_scenario(result["scenario"])
-    found = recipe.find_data(data or result["data"]["paths"])
-    with runtime.fast_and_repeatable():
-        scenario = build(recipe, result["settings"]).load(found, result["seed"], chosen_device, progress)
+    kind: Any = MODEL.built_in.get(result["model"])
+    if not kind or result["scenario"] not in SCENARIOS:
+        raise UserError(
+            f"{run.folder} is a run of {result['model']} on {result['scenario']}. Only mac and smac have attention, "
+            "on the built-in scenarios."
+        )
+    scenario = build_scenario(
+        result["scenario"],
+        data=data or result["data"]["paths"],
+        seed=result["seed"],
+        settings={name: result["settings"][name] for name in scenario_settings(result["scenario"])},
+        device=device,
+        progress=progress,
+    )
     if scenario.data["fingerprint"] != result["data"]["fingerprint"]:
         raise UserError(f"The data at {scenario.data['origin']} is not the data of {run.folder}. Name that instead.")
 
-    settings = build(QUESTION_MODELS[result["model"]], record.IMPLIED_SETTINGS | result["settings"])
-    labels = scenario.examples.label_names
-    model = build_mac(settings, classes=len(labels), **scenario.input_sizes)
+    table = scenario.examples
+    settings = build(kind, result["identity"]["settings"] | result["settings"])
+    model = build_mac(settings, classes=len(table.label_names), **scenario.input_sizes)
     try:
         # A strategy may have frozen the network under other output layers, on which attention does not depend.
-        stored = {
-            name.removeprefix("trunk.fixed."): own for name, own in load_file(run.folder / record.WEIGHTS).items()
-        }
+        weights = load_file(run.folder / record.WEIGHTS)
+        stored = {name.removeprefix("trunk.fixed."): tensor for name, tensor in weights.items()}
         model.output = torch.nn.Sequential()
         model.load_state_dict({name: stored[name] for name in model.state_dict()})
     except KeyError, OSError, RuntimeError, SafetensorError:
         raise UserError(f"{run.folder / record.WEIGHTS} is missing, damaged or not a MAC's. Run again.") from None
     model.to(chosen_device).eval()
 
-    inputs = scenario.examples.inputs
-    assert isinstance(inputs, QuestionInputs)
-    table, tested = inputs.table, np.concatenate(list(scenario.test_sets.values()))
+    tested = joined(scenario.test_sets.values())
     row_of = dict(zip(table.ids(tested), tested.tolist(), strict=True))
-    answers = run.predictions.set_index("example")["predicted"]
-    found_attention = []
+    answers = run.predictions.drop_duplicates("example").set_index("example")["predicted"]
     names = [examples] if isinstance(examples, str) else examples
-    for example in (example for example in names if example not in row_of):
-        raise UserError(f"{example!r} was not tested in this run. Name one such as {next(iter(row_of))!r}.")
+    if untested := [example for example in names if example not in row_of]:
+        raise UserError(f"{untested[0]!r} was not tested in this run. Name one such as {next(iter(row_of))!r}.")
     rows = np.array([row_of[example] for example in names], int)
-    for example, row, image in zip(names, rows, scenario.examples.pictures(rows), strict=True):
+    assert table.pictures
+    found_attention = []
+    for example, row, image in zip(names, rows, table.pictures(rows), strict=True):
         with runtime.fast_and_repeatable():
-            on_words, on_image = attend(model, x := inputs(np.array([row]), chosen_device))
+            on_words, on_image = attend(model, x := table.inputs(np.array([row]), chosen_device))
         found_attention.append(
             Attention(
                 example=example,
                 words=[table.vocabulary[word] for word in x.words[0].tolist()],
                 image=image,
-                label=labels[table.answer[row]],
+                label=table.label_names[table.labels[row]],
                 predicted=answers[example],
                 on_words=on_words,
                 on_image=on_image,

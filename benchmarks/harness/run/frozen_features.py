@@ -1,130 +1,131 @@
-"""The GQA paper's second setting: a small classifier over frozen features, told the object."""
+"""A small classifier over a network's frozen features, which are computed once for all runs."""
 
-import json
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from hashlib import sha256
 from pathlib import Path
-from typing import Any, BinaryIO, ClassVar, Literal
+from typing import Any, BinaryIO
 
 import numpy as np
 import torch
 from torch import nn
 
 from colorfast.benchmarks.data.glove import USUAL_WIDTH, name_vectors
+from colorfast.benchmarks.harness.plan.feature_settings import HeadSettings, glove_path
+from colorfast.benchmarks.harness.run.context import RunContext
+from colorfast.benchmarks.harness.run.folders import cached_folder
+from colorfast.benchmarks.harness.run.networks import build_network
 from colorfast.benchmarks.harness.train.evaluation import EvaluationSettings
-from colorfast.benchmarks.harness.train.phase import train
-from colorfast.benchmarks.scenarios.scenario import Scenario
+from colorfast.benchmarks.harness.train.phase import Learner
+from colorfast.benchmarks.scenarios.base import Scenario
+from colorfast.benchmarks.scenarios.scenario_data import ScenarioData, joined
+from colorfast.code_digest import text_digest
 from colorfast.devices import to_device
-from colorfast.errors import UserError
-from colorfast.models import Classifier, ConditionedHead, Embeddings, inference_copy
+from colorfast.models.classifier import Classifier
+from colorfast.models.conditioned import ConditionedHead, Embeddings
+from colorfast.models.inference import fold_for_inference
+from colorfast.models.last_layer import BeforeLastLayer
 from colorfast.progress import progress_bar
 from colorfast.reports.record import CHECKPOINT
+from colorfast.runtime import seed_globals
 from colorfast.seeding import generator, torch_seed
-from colorfast.settings import Positive, Width, setting
-from colorfast.storage import build_once, damaged_store, home, write_in_chunks
-from colorfast.strategies import Naive, TrainerSettings
+from colorfast.settings import build, declared, resolve
+from colorfast.storage import home, write_in_chunks
+from colorfast.strategies.core.recipe import TrainerSettings
 
-VERSION = 2  # raise it with any change to the features or the head
 _BATCH = 64
+_FEATURES = "features.bin"
 
 
-@dataclass(frozen=True, kw_only=True)
-class FeatureChoice:
-    """On GQA, train the whole network, or three layers over its frozen features."""
+def head_over_features(context: RunContext, data: ScenarioData) -> tuple[ScenarioData, nn.Module, dict[str, Any]]:
+    """`data` with features for inputs, the classifier over them, and notes for the run's record."""
+    plan = context.plan
+    settings = build(HeadSettings, plan.settings)
+    has_conditions = data.examples.conditions is not None
+    embeddings, coverage = _embeddings(settings, list(data.examples.group_names) if has_conditions else [""], plan.seed)
+    if coverage:
+        counts = ", ".join(f"{count} with {kind}" for kind, count in coverage.items())
+        context.say(f"Object names in GloVe: {counts}.")
 
-    features: Literal["none", "imagenet", "offline"] = setting(
-        "none", "`imagenet`: the network as loaded. `offline`: after offline training, so an oracle."
-    )
-
-
-@dataclass(frozen=True, kw_only=True)
-class HeadSettings:
-    """With frozen features, every strategy is also told the object."""
-
-    hidden: Width = setting(64, "Width of the classifier's two hidden layers.")
-    glove: str = setting("", "A GloVe text file or zip that the objects' embeddings start from; else random.")
-    embedding_dim: Width | None = setting(None, f"Width of an embedding; None means GloVe's, or {USUAL_WIDTH}.")
-    feature_epochs: Positive = setting(5, "Passes of the offline training behind features=offline.")
-
-    builtin_defaults: ClassVar[Mapping[str, object]] = {"lr": 1e-3}
-
-    def embeddings(self, names: list[str], seed: int) -> tuple[Embeddings, dict[str, int] | None]:
-        """The objects' embeddings, and with GloVe how many of their names it covers."""
-        random = generator(seed, "embeddings")
-        if not self.glove:
-            shape = (len(names), self.embedding_dim or USUAL_WIDTH)
-            return Embeddings(torch.from_numpy(random.standard_normal(shape, np.float32))), None
-        vectors, found, counts = name_vectors(glove_path(self.glove), names, self.embedding_dim)
-        vectors[~found] = random.normal(0, vectors[found].std(), vectors[~found].shape)
-        return Embeddings(torch.from_numpy(vectors), torch.from_numpy(found)), counts
-
-    def head(self, embeddings: Embeddings, features: int, classes: int, seed: int) -> ConditionedHead:
-        torch.manual_seed(torch_seed(seed, "head"))
-        return ConditionedHead(embeddings, features=features, hidden=self.hidden, classes=classes)
-
-
-def glove_path(text: str) -> Path:
-    path = Path(text).expanduser()
-    if not path.is_file():
-        raise UserError(f"glove is {text!r}, which is not a file. Give a GloVe text file or zip.")
-    return path
-
-
-def over_frozen_features(
-    scenario: Scenario,
-    load_network: Callable[[], Classifier],
-    *,
-    identity: Mapping[str, Any],
-    training: TrainerSettings | None,
-    device: torch.device,
-    progress: bool,
-) -> tuple[Scenario, int]:
-    """`scenario` with pooled features for inputs, and their width. They are computed unless they are stored.
-
-    `identity` is what the network depends on. With `training`, it is first trained on the whole stream, shuffled.
-    """
     # Every row that some set could hold, so that tests and validation share the features.
-    rows = np.flatnonzero(scenario.examples.groups >= 0)
-    stream = np.sort(np.concatenate(scenario.experiences))
-    key = sha256(json.dumps([VERSION, identity, scenario.data["fingerprint"], repr(training)], sort_keys=True).encode())
-    key.update(rows.tobytes() + (stream.tobytes() if training else b""))
-    folder = home() / "stores" / f"gqa-features-{key.hexdigest()[:16]}"
-
-    def fill(partial_folder: Path) -> None:
-        network = load_network()
-        if training:
-            everything = [generator(0, "arrange").permutation(stream)]
-            untested = replace(scenario, experiences=everything, test_sets={"none": stream[:0]})
-            checkpoint = partial_folder / CHECKPOINT
-            options: dict[str, Any] = {"evaluation": EvaluationSettings(), "checkpoint": checkpoint, "device": device}
-            train(untested, network, [Naive()], settings=training, seed=0, label="Oracle", progress=progress, **options)
-        network.network.reset_classifier(0)
-        _extract(inference_copy(network.to(device)), scenario, rows, partial_folder, device, progress)
-        (partial_folder / CHECKPOINT).unlink(missing_ok=True)
-
-    build_once(folder, fill, resumable=True, progress=progress)
-    try:
-        features = np.memmap(folder / "features.bin", np.float32, "r").reshape(len(rows), -1)
-    except (OSError, ValueError) as error:
-        raise damaged_store(folder, error) from None
-    place = np.zeros(len(scenario.examples), int)
+    rows = np.flatnonzero(data.examples.groups >= 0)
+    features = _stored_features(context, data, rows, settings.feature_epochs)
+    place = np.zeros(len(data.examples), int)
     place[rows] = np.arange(len(rows))
-    inputs = partial(_read, np.asarray(features), place)
-    examples = replace(scenario.examples, inputs=inputs, bytes_each=features[0].nbytes + 2)
-    return replace(scenario, examples=examples), features.shape[1]
+    examples = replace(data.examples, inputs=partial(_read, features, place), bytes_each=features[0].nbytes + 2)
+
+    torch.manual_seed(torch_seed(plan.seed, "head"))
+    classes = len(examples.label_names)
+    head = ConditionedHead(embeddings, features=features.shape[1], hidden=settings.hidden, classes=classes)
+    return replace(data, examples=examples), head, {"glove_coverage": coverage}
 
 
-@torch.inference_mode()
-def _extract(
-    network: nn.Module, scenario: Scenario, rows: np.ndarray, folder: Path, device: torch.device, progress: bool
-) -> None:
+def _embeddings(settings: HeadSettings, names: list[str], seed: int) -> tuple[Embeddings, dict[str, int] | None]:
+    """The objects' embeddings, and with GloVe how many of their names it covers."""
+    random = generator(seed, "embeddings")
+    if not settings.glove:
+        shape = (len(names), settings.embedding_dim or USUAL_WIDTH)
+        return Embeddings(torch.from_numpy(random.standard_normal(shape, np.float32))), None
+    vectors, found, counts = name_vectors(glove_path(settings.glove), names, settings.embedding_dim)
+    vectors[~found] = random.normal(0, vectors[found].std(), vectors[~found].shape)
+    return Embeddings(torch.from_numpy(vectors), torch.from_numpy(found)), counts
+
+
+def _stored_features(context: RunContext, data: ScenarioData, rows: np.ndarray, epochs: int) -> np.ndarray:
+    """One network serves every seed. For an oracle, it is first trained as `offline` would be by default."""
+    plan = context.plan
+    experiment = plan.experiment
+    scenario = experiment.scenario
+    stream = np.sort(joined(data.experiences))
+    oracle = None
+    if plan.features == "offline":
+        usual = resolve([TrainerSettings], {}, scenario.kind.defaults_on(plan.data))
+        oracle = replace(build(TrainerSettings, usual), epochs=epochs)
+    identity = [
+        experiment.digests_of(__name__, [experiment.scenario_code, experiment.model_code]),
+        experiment.model.name,
+        plan.compared(experiment.model),
+        plan.compared(scenario, without=[*declared(Scenario), *(scenario.kind.split_settings() or ())]),
+        data.data["fingerprint"],
+        oracle,
+        sha256(rows.tobytes() + (stream.tobytes() if oracle else b"")).hexdigest(),
+        sorted(context.inputs.digests.items()),
+    ]
+
+    def fill(context: RunContext, folder: Path) -> None:
+        context.say(f"Loading {experiment.model.name}.")
+        network = build_network(plan, data, seed=0)
+        if oracle:
+            untested = replace(
+                data, experiences=[generator(0, "arrange").permutation(stream)], test_sets={"": rows[:0]}
+            )
+            options: dict[str, Any] = {"evaluation": EvaluationSettings(), "seed": 0, "codes": [experiment.model_code]}
+            (folder / "oracle").mkdir(exist_ok=True)
+            phase = context.phase("Oracle", untested, folder / "oracle", settings=oracle, **options)
+            network = phase.train(Learner(network)).trainer.model
+        _extract(context, network, data, rows, folder / _FEATURES)
+        (folder / "oracle" / CHECKPOINT).unlink(missing_ok=True)
+
+    folder = cached_folder(context, home() / "stores" / f"frozen-features-{text_digest(repr(identity))}", fill)
+    return np.asarray(np.memmap(folder / _FEATURES, np.float32, "r").reshape(len(rows), -1))
+
+
+@torch.no_grad()
+def _extract(context: RunContext, network: nn.Module, data: ScenarioData, rows: np.ndarray, path: Path) -> None:
+    if isinstance(network, Classifier):
+        network.network.reset_classifier(0)
+    else:
+        network = BeforeLastLayer(network)
+    fold_for_inference(network.to(context.device).eval())
+
     def write(chunk: Sequence[int], file: BinaryIO) -> None:
-        file.write(network(scenario.examples.inputs(np.array(chunk), device)).cpu().numpy().tobytes())
+        seed_globals(chunk[0], "features")  # a scenario's inputs may be random
+        features = network(data.examples.inputs(np.array(chunk), context.device))
+        file.write(features.float().cpu().numpy().tobytes())
 
-    with progress_bar("Features", len(rows), "examples", shown=progress) as bar:
-        list(write_in_chunks(folder / "features.bin", rows.tolist(), _BATCH, write, bar))
+    with progress_bar("Features", len(rows), "examples", shown=context.progress) as bar:
+        list(write_in_chunks(path, rows.tolist(), _BATCH, write, bar))
 
 
 def _read(features: np.ndarray, place: np.ndarray, rows: np.ndarray, device: torch.device) -> torch.Tensor:

@@ -1,68 +1,49 @@
 """The network that a run starts from."""
 
-from collections.abc import Callable
-from dataclasses import asdict, replace
-from functools import partial
-from typing import Any
+import numpy as np
+from avalanche.models import DynamicModule
+from torch import Tensor, nn
+from torch.nn.parameter import is_lazy
 
-import torch
-from torch import nn
-
-from colorfast.benchmarks.harness.plan.datasets import SCENARIOS
-from colorfast.benchmarks.harness.plan.plan import QUESTION_MODELS, Plan
-from colorfast.benchmarks.harness.run.frozen_features import HeadSettings, over_frozen_features
-from colorfast.benchmarks.harness.train.evaluation import predict
-from colorfast.benchmarks.scenarios.scenario import Scenario
+from colorfast.benchmarks.harness.plan.plan import Plan
+from colorfast.benchmarks.harness.train.snapshot import clone
+from colorfast.benchmarks.scenarios.scenario_data import ScenarioData
 from colorfast.errors import UserError
-from colorfast.models import Classifier, ClassifierSettings, build_classifier, build_mac
-from colorfast.models.backbone import weights_digest
-from colorfast.reports.record import without_implied
-from colorfast.settings import build, resolve
-from colorfast.strategies import TrainerSettings
+from colorfast.models.base import ModelRequest
+from colorfast.runtime import CPU, seed_globals
+from colorfast.strategies.core.augmentation import check_images, transform_names
+
+_SAMPLE_ROWS = 4
 
 
-def build_model(
-    plan: Plan, scenario: Scenario, device: torch.device, say: Callable[[str], None], progress: bool
-) -> tuple[Scenario, nn.Module, dict[str, Any]]:
-    """The scenario with the inputs that the model takes, the model, and notes for the run's record."""
-    classes = len(scenario.examples.label_names)
-    if plan.model in QUESTION_MODELS:
-        settings = build(QUESTION_MODELS[plan.model], plan.settings)
-        return scenario, build_mac(settings, seed=plan.seed, classes=classes, **scenario.input_sizes), {}
-    if plan.features == "none":
-        return scenario, _classifier(plan, scenario, plan.seed, say), {}
-
-    head = build(HeadSettings, plan.settings)
-    embeddings, coverage = head.embeddings(list(scenario.examples.group_names), plan.seed)
-    if coverage:
-        say("Object names in GloVe: " + ", ".join(f"{count} with {kind}" for kind, count in coverage.items()) + ".")
-    # One extractor serves every seed, and is trained as `offline` would be by default.
-    usual = resolve([TrainerSettings], {}, SCENARIOS[plan.scenario].defaults_on(plan.data))
-    training = replace(build(TrainerSettings, usual), epochs=head.feature_epochs)
-    identity = without_implied(asdict(build(ClassifierSettings, plan.settings))) | {
-        "model": plan.model,
-        "weights": weights_digest(plan.settings["weights"]) or plan.settings["weights"],
-        "image_size": plan.settings["image_size"],
-    }
-    scenario, width = over_frozen_features(
-        scenario,
-        partial(_classifier, plan, scenario, 0, say),
-        identity=identity,
-        training=training if plan.features == "offline" else None,
-        device=device,
-        progress=progress,
-    )
-    return scenario, head.head(embeddings, width, classes, plan.seed), {"glove_coverage": coverage}
-
-
-def _classifier(plan: Plan, scenario: Scenario, seed: int, say: Callable[[str], None]) -> Classifier:
-    say(f"Loading {plan.model}, with weights={plan.settings['weights']}.")
-    settings, classes = build(ClassifierSettings, plan.settings), len(scenario.examples.label_names)
-    model = build_classifier(
-        plan.model, seed=seed, settings=settings, classes=classes, image_size=plan.settings["image_size"], fast=True
-    )
-    try:
-        predict(model, scenario.examples, scenario.experiences[0][:1], 1, torch.device("cpu"))
-    except (AssertionError, RuntimeError) as error:
-        raise UserError(f"{plan.model} cannot take these inputs ({error}). Change image_size or the model.") from None
+def build_network(plan: Plan, data: ScenarioData, seed: int) -> nn.Module:
+    part, classes = plan.experiment.model, len(data.examples.label_names)
+    seed_globals(seed, "sample")
+    sample = data.examples.inputs(np.sort(data.train_stream[0][:_SAMPLE_ROWS]), CPU)
+    check_images(transform_names(plan.settings["augment"]), sample)
+    sizes = dict(data.input_sizes)
+    if isinstance(sample, Tensor):
+        sizes["input_shape"] = tuple(sample.shape[1:])
+        if sample.ndim == 4 and sample.shape[2] == sample.shape[3]:
+            sizes["image_size"] = sample.shape[3]
+    seed_globals(seed, "model")
+    model = part.build(plan.values_of(part), ModelRequest(classes, seed, sample, sizes))
+    if not part.is_built_in:
+        _check_outputs(model, sample, classes, part.name)
     return model
+
+
+def _check_outputs(model: nn.Module, sample: Tensor, classes: int, name: str) -> None:
+    if not any(True for _ in model.parameters()):
+        raise UserError(f"The model {name} has no parameters, so there is nothing to train.")
+    if any(isinstance(layer, DynamicModule) for layer in model.modules()):
+        return  # its outputs grow with the stream
+    # Lazy layers get their sizes from a first pass. Any other model is left untouched.
+    tried = model if any(map(is_lazy, model.parameters())) else clone(model, {})
+    output = tried.eval()(sample)
+    if not isinstance(output, Tensor) or output.shape != (len(sample), classes):
+        found = list(output.shape) if isinstance(output, Tensor) else f"a {type(output).__name__}"
+        raise UserError(
+            f"The model {name} returned {found} for {len(sample)} examples of {classes} classes. It must return logits "
+            f"[{len(sample)}, {classes}]. Give its constructor the argument `classes`, and size its last layer by that."
+        )

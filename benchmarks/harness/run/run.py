@@ -1,48 +1,47 @@
 """One run, from its plan to its folder."""
 
-import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
-from dataclasses import replace
-from datetime import UTC, datetime
+import traceback
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import pandas as pd
-import safetensors.torch
+import msgspec
 import torch
-from filelock import FileLock, Timeout
 from tqdm import tqdm
 
 from colorfast import runtime
 from colorfast.benchmarks.data.catalog import DataChoice
-from colorfast.benchmarks.harness.plan.composition import StrategyChoice, privileges
-from colorfast.benchmarks.harness.plan.datasets import SCENARIOS
+from colorfast.benchmarks.harness.identity.inputs import InputLog
+from colorfast.benchmarks.harness.plan.composition import StrategyChoice
+from colorfast.benchmarks.harness.plan.experiment import Choices, ModelChoice, ScenarioChoice
 from colorfast.benchmarks.harness.plan.plan import Plan, make_plan
-from colorfast.benchmarks.harness.run.exhibits import choose_exhibits
-from colorfast.benchmarks.harness.run.first_phase import load_first_phase
-from colorfast.benchmarks.harness.run.networks import build_model
-from colorfast.benchmarks.harness.train.checkpoint import write_tensors
+from colorfast.benchmarks.harness.run.context import RunContext
+from colorfast.benchmarks.harness.run.folders import changes_since_earlier, claim, identity_of, run_folder
+from colorfast.benchmarks.harness.run.frozen_features import head_over_features
+from colorfast.benchmarks.harness.run.learner import prepare
+from colorfast.benchmarks.harness.run.networks import build_network
+from colorfast.benchmarks.harness.run.saving import save_finished
+from colorfast.benchmarks.harness.run.scenario import load_planned_scenario
 from colorfast.benchmarks.harness.train.evaluation import EvaluationSettings
-from colorfast.benchmarks.harness.train.phase import Trained, train
-from colorfast.benchmarks.scenarios.scenario import Scenario
-from colorfast.errors import UserError, blaming_strategy
+from colorfast.benchmarks.scenarios.base import Scenario
+from colorfast.benchmarks.scenarios.scenario_data import ScenarioData
+from colorfast.code_digest import text_digest
+from colorfast.errors import Diverged, UserError
 from colorfast.reports import record
-from colorfast.reports.metrics import baseline_metrics, phase_metrics, phase_sizes, run_metrics
 from colorfast.reports.text import data_line
-from colorfast.seeding import generator
 from colorfast.settings import build
-from colorfast.storage import atomic_file
-from colorfast.strategies import Strategy
+from colorfast.storage import exists
+
+_MOST_FILES_OF_A_SCENARIO = 100  # the data's fingerprint covers them all. These only keep other data out of a row
 
 
 def run(
-    scenario: str,
+    scenario: ScenarioChoice,
     strategy: StrategyChoice,
     *,
-    model: str | None = None,
+    model: ModelChoice = None,
     data: DataChoice = None,
     seed: int = 0,
     settings: Mapping[str, object] | None = None,
@@ -53,142 +52,129 @@ def run(
 ) -> record.Run:
     """Train `strategy` on `scenario` and record it in a folder under `out`.
 
-    `strategy` is text as on the command line, a class, a `Strategy` with its settings, or a list of those to join.
-    The same call again resumes the run, or returns it if it is finished. Bad input raises `UserError`.
-    With `progress` off, nothing is printed. With `report` on, the folder also gets a report of the run.
+    The scenario, the strategy and the model are each text as on the command line, a class, a function or an object.
+    A list of strategies joins them. The same call again resumes the run, or returns it if it is finished.
+    Bad input raises `UserError`. With `progress` off, nothing is printed. With `report` on, the folder also gets a
+    report of the run.
     """
-    plan = make_plan(scenario, strategy, model, data, seed, settings or {})
+    plan = make_plan(Choices(scenario, model, strategy), data, seed, settings or {})
     finished = run_plan(plan, runtime.choose_device(str(device)), Path(out).expanduser(), progress=progress)
-    if report and not (finished.folder / record.REPORT).exists():
+    if report and not exists(finished.folder / record.REPORT):
         from colorfast.reports.report import report as write_report  # seaborn takes a second to load
 
         write_report([finished.folder], finished.folder / record.REPORT)
     return finished
 
 
-def load_scenario(plan: Plan, device: torch.device, progress: bool) -> Scenario:
-    with runtime.fast_and_repeatable(), runtime.private_randomness(device):
-        return build(SCENARIOS[plan.scenario], plan.settings).load(plan.data, plan.seed, device, progress)
-
-
-def run_plan(plan: Plan, device: torch.device, out: Path, *, progress: bool, wait: bool = False) -> record.Run:
+def run_plan(
+    plan: Plan,
+    device: torch.device,
+    out: Path,
+    *,
+    progress: bool,
+    wait: bool = False,
+    tell: Callable[[str], None] | None = None,
+    on_start: Callable[[Path], None] = lambda folder: None,
+) -> record.Run:
     """With `wait`, a run that another process has is waited for, not refused."""
+    experiment = plan.experiment
     say = tqdm.write if progress else lambda line: None
-    scenario = load_scenario(plan, device, progress)
-    say(data_line(scenario.data))
-    folder = out / plan.folder_name(scenario.data["fingerprint"])
-    if record.is_finished(folder):
-        say("This run is already finished.")
-        return record.load_run(folder)
-    with runtime.fast_and_repeatable(), runtime.private_randomness(device), _claim(folder, wait):
-        if not record.is_finished(folder):  # by another process, since the check above
-            with blaming_strategy(plan.strategy.users_files), runtime.explaining_compiler():
-                _train(plan, scenario, device, folder, say, progress)
+    for code in experiment.codes:
+        for function in code.cached_functions:
+            function.cache_clear()  # what an earlier run left there may be outdated
+    with (
+        experiment.modules.active(),
+        runtime.fast_and_repeatable(),
+        runtime.private_randomness(device),
+        InputLog(experiment.codes, plan.settings) as inputs,
+    ):
+        inputs.ignored_folders.append(out.resolve())
+        for name in plan.file_settings:
+            inputs.add_setting(name)
+        inputs.most_files = len(inputs.digests) + _MOST_FILES_OF_A_SCENARIO
+        scenario, data = load_planned_scenario(plan, device, progress)
+        inputs.most_files = None
+        say(data_line(data.data))
+        context = RunContext(plan=plan, device=device, inputs=inputs, progress=progress, say=say, tell=tell or say)
+        header = make_header(plan, scenario, data)
+        if record.is_finished(folder := run_folder(out, plan, header, inputs)):
+            say("This run is already finished.")
+            return record.load_run(folder)
+        while not record.is_finished(folder):
+            with claim(folder, wait):
+                if not record.is_finished(folder):  # by another process, which may have read other inputs
+                    on_start(folder)
+                    _start(context, scenario, data, header, folder)
+                    break
+            folder = run_folder(out, plan, header, inputs)
     return record.load_run(folder)
 
 
-@contextmanager
-def _claim(folder: Path, wait: bool) -> Iterator[None]:
-    """Keep other processes out of the run's folder, and leave none behind if nothing was saved in it."""
-    lock_file = folder / record.LOCK
-    while True:
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-            lock = FileLock(lock_file).acquire(blocking=False)
-            break
-        except Timeout:
-            if not wait:
-                raise UserError(f"Another process is running {folder}. Wait for it, or choose another --out.") from None
-            time.sleep(1)
-    try:
-        with lock:
-            yield
-    finally:
-        if not (folder / record.CHECKPOINT).exists():  # otherwise another process may already be resuming
-            lock_file.unlink(missing_ok=True)
-            with suppress(OSError):
-                folder.rmdir()  # succeeds only if it is empty
-
-
-def _train(
-    plan: Plan, scenario: Scenario, device: torch.device, folder: Path, say: Callable[[str], None], progress: bool
-) -> None:
-    runtime.seed_globals(plan.seed, "strategy")
-    plugins = plan.strategy.build(plan.settings) if scenario.experiences else []
-    strategies = [plugin for plugin in plugins if isinstance(plugin, Strategy)]
-    scenario, model, notes = build_model(plan, scenario, device, say, progress)
-    notes["split_fingerprint"] = scenario.split_fingerprint()
-    scenario = scenario.early(plan.settings["stream_share"])
-    say(f"{'Resuming' if (folder / record.CHECKPOINT).exists() else 'Starting'} on {device}.")
-    for strategy in strategies:
-        strategy.check(model)
-    first_phase = load_first_phase(plan, scenario, model, device, say, progress) if scenario.first_phase else {}
-
-    runtime.seed_globals(plan.seed, "adapt")
-    stream, random = scenario.experiences, generator(plan.seed, "arrange")
-    earlier = scenario.first_phase.rows if scenario.first_phase else np.empty(0, int)
-    for strategy in strategies:
-        stream = strategy.arrange(stream, earlier, lambda rows: scenario.shuffle(rows, random))
-        model = strategy.adapt(model)
-    is_told = plan.strategy.needs_conditions or plan.features != "none"
-    trained = train(
-        replace(
-            scenario, experiences=stream, examples=scenario.examples.with_conditions() if is_told else scenario.examples
-        ),
-        model,
-        plugins,
-        settings=plan.stream_settings(),
-        evaluation=build(EvaluationSettings, plan.settings),
-        seed=plan.seed,
-        device=device,
-        checkpoint=folder / record.CHECKPOINT,
-        label="Training",
-        progress=progress,
-        moments=first_phase.get("moments"),
-        modules=plan.strategy.modules,
-    )
-    observed = {
-        "condition identity" if scenario.first_phase else "object identity": is_told,
-        "oracle features": plan.features == "offline",
-        "several passes": bool(stream) and trained.trainer.train_epochs > 1,
-        "stored examples": len(trained.trainer.reservoir) > 0,
-    }
-    notes["privileges"] = list(dict.fromkeys([*privileges(plugins), *(name for name in observed if observed[name])]))
-    _save(plan, trained, first_phase, notes, folder)
-    (folder / record.CHECKPOINT).unlink(missing_ok=True)
-
-
-def _save(plan: Plan, trained: Trained, first_phase: dict[str, Any], notes: dict[str, Any], folder: Path) -> None:
-    trainer, evaluator, cost, state = trained
-    scenario = evaluator.scenario
-    evaluator.add_blind_baselines(trainer.examples_trained)
-    counts, test_sets = evaluator.counts_table(), list(scenario.test_sets)
-    sizes = {"train": sum(map(len, scenario.experiences)), "experiences": len(scenario.experiences)}
-    sizes |= {name: len(rows) for name, rows in scenario.test_sets.items()}
-    if scenario.first_phase:
-        counts = pd.concat([pd.DataFrame(first_phase["counts"]).astype(counts.dtypes), counts], ignore_index=True)
-        sizes |= {"first_phase": len(scenario.first_phase.rows)} | phase_sizes(counts, test_sets)
-        if not scenario.experiences:  # the first phase is all the training there is
-            sizes["train"] = sizes["first_phase"]
-            cost |= {name: first_phase["summary"]["cost"][name] for name in ("train_examples", "train_seconds")}
-    result = plan.identity() | {
-        "command": plan.command(scenario.data["paths"]),
+def make_header(plan: Plan, scenario: Scenario, data: ScenarioData) -> dict[str, Any]:
+    """What the record says of a run, whether it finishes or fails."""
+    experiment = plan.experiment
+    split_fingerprint = data.split_fingerprint()
+    task_fingerprint = None
+    if not scenario.has_fixed_split:  # its seeds may draw different data, and still belong together
+        code = experiment.scenario_code.digests
+        task_fingerprint = text_digest(repr([code, plan.compared(experiment.scenario), data.data["paths"]]))
+    return {
+        **plan.titles,
+        "seed": plan.seed,
+        "settings": plan.settings,
         "given": plan.given,
-        "data": scenario.data,
-        **notes,
+        "command": plan.command(data.data["paths"]),
+        "data": data.data,
+        "split_fingerprint": split_fingerprint,
+        "task_fingerprint": task_fingerprint,
         "evaluated_on": plan.settings["evaluate_on"],
-        "test_sets": test_sets,
-        "metrics": (phase_metrics if scenario.first_phase else run_metrics)(counts, test_sets),
-        "baselines": baseline_metrics(counts, test_sets),
-        "sizes": sizes,
-        "cost": cost,
-        "first_phase": first_phase.get("summary"),
-        "finished": datetime.now(UTC).isoformat(timespec="seconds"),
+        "test_sets": list(data.test_sets),
+        "description": msgspec.to_builtins(scenario.describe(data)),
+        "identity": identity_of(plan, data.data["fingerprint"], split_fingerprint),
+        "versions": runtime.versions(),
     }
-    with atomic_file(folder / record.WEIGHTS) as file:
-        weights = (tested := trainer.tested_model()).state_dict()
-        file.write(safetensors.torch.save({name: tensor.contiguous().clone() for name, tensor in weights.items()}))
-    write_tensors(folder / record.STRATEGY, state)
-    exhibits = choose_exhibits(evaluator, tested, trainer.device)
-    result |= runtime.environment(trainer.device)
-    record.save_run(folder, result, counts, evaluator.predictions_table(), exhibits)
+
+
+def _start(context: RunContext, scenario: Scenario, data: ScenarioData, header: dict[str, Any], folder: Path) -> None:
+    plan = context.plan
+    if changes := changes_since_earlier(folder, plan, header, context.inputs):
+        context.tell(changes)
+    was_started = exists(folder / record.START)
+    record.save_start(folder, header)
+    is_training = False
+    try:
+        with runtime.explaining_compiler():
+            if plan.features == "none":
+                context.say(f"Loading {plan.experiment.model.name}.")
+                model = build_network(plan, data, plan.seed)
+            else:
+                data, model, notes = head_over_features(context, data)
+                header = header | notes
+            prepared = prepare(context, data.early(plan.settings["stream_share"]), model)
+            phase = context.phase(
+                "Training",
+                prepared.data,
+                folder,
+                settings=plan.stream_settings(),
+                evaluation=build(EvaluationSettings, plan.settings),
+                seed=plan.seed,
+                codes=[plan.experiment.model_code, plan.experiment.strategy_code],
+            )
+            context.say(f"Training on {context.device}.")
+            is_training = True
+            trained = phase.train(prepared.learner)
+            save_finished(context, scenario, prepared, trained, header, folder)
+    except (Exception, SystemExit) as error:
+        is_bad_input = isinstance(error, UserError) and not isinstance(error, Diverged) and not is_training
+        with suppress(OSError):  # the disk may be what failed
+            if is_bad_input and not was_started:
+                (folder / record.START).unlink()
+            else:
+                record.save_failure(folder, reason_for(error), context.inputs.digests)
+        raise
+
+
+def reason_for(error: BaseException) -> str:
+    if isinstance(error, UserError):
+        return str(error)
+    return "".join(traceback.format_exception_only(error)).strip()

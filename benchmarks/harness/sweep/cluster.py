@@ -1,18 +1,23 @@
 """A sweep's jobs as Ray tasks. Ray schedules them, and repeats those whose node is lost."""
 
 import logging
-from collections.abc import Sequence
+import os
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from colorfast.benchmarks.harness.plan.experiment import HARNESS
 from colorfast.benchmarks.harness.sweep.job import Job
-from colorfast.benchmarks.harness.sweep.workers import Finished
-from colorfast.errors import UserError
+from colorfast.benchmarks.harness.sweep.workers import Ended, Workers
+from colorfast.code_digest import module_digests
+from colorfast.errors import Interrupted, UserError
 from colorfast.settings import Positive, check
 
 _RETRIES = 3  # each goes on from the run's checkpoint
 
 
-def on_cluster(jobs: Sequence[Job], address: str, device: str, threads: int) -> Finished:
+def on_cluster(
+    jobs: Sequence[Job], address: str, device: str, threads: int, tell: Callable[[int, str], None]
+) -> Iterator[Ended]:
     try:
         import ray
     except ImportError:
@@ -37,15 +42,27 @@ def on_cluster(jobs: Sequence[Job], address: str, device: str, threads: int) -> 
         numbers = {task.remote(job, "cuda" if uses_gpu else "cpu", threads): number for number, job in enumerate(jobs)}
         while numbers:
             [done], _ = ray.wait(list(numbers))
+            number = numbers.pop(done)
             try:
-                answer: Any = ray.get(done)
+                result: Any = ray.get(done)
             except ray.exceptions.RayError as error:
-                answer = f"Ray could not finish it: {error}"
-            yield numbers.pop(done), answer
+                result = (Ended(number, None, f"Ray could not finish it: {error}"), [])
+            ended, notices = result
+            for line in notices:
+                tell(number, line)
+            yield ended._replace(number=number)
     finally:
         if is_ours:
             ray.shutdown()
 
 
-def _attempt(job: Job, device: str, threads: int) -> Any:
-    return job.attempt(device, threads)
+def _attempt(job: Job, device: str, threads: int) -> tuple[Ended, list[str]]:
+    """Ray uses a process for one task after another, so the run gets a fork of it."""
+    notices: list[str] = []
+    module_digests(HARNESS)
+    try:
+        with Workers(1, []) as workers:
+            [ended] = workers.run([job], [device], threads, False, lambda _, line: notices.append(line))
+    except Interrupted as stop:
+        os._exit(128 + stop.args[0])  # with the run saved; Ray repeats a task only if its process has gone
+    return ended, notices

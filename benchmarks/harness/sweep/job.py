@@ -1,88 +1,115 @@
-"""One run, packed for another process or machine, with the source of the user's strategy."""
+"""One run, packed for another process or machine, with the source of the user's files."""
 
 import os
-import sys
-import threading
+import pickle
 import traceback
-from collections.abc import Mapping
+from annotationlib import Format, get_annotations
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from importlib.abc import MetaPathFinder, SourceLoader
-from importlib.machinery import ModuleSpec
-from importlib.util import spec_from_loader
+from dataclasses import replace
+from io import BytesIO
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import cloudpickle
-import torch
-from tqdm import tqdm
 
-from colorfast import runtime
-from colorfast.benchmarks.harness.plan.plan import Plan
+from colorfast.benchmarks.harness.identity.user_modules import UserModules
+from colorfast.benchmarks.harness.plan.experiment import Experiment, importing
+from colorfast.benchmarks.harness.plan.plan import Plan, plan_for
 from colorfast.benchmarks.harness.run.run import run_plan
-from colorfast.errors import Interrupted, UserError
-from colorfast.progress import quieten_libraries
+from colorfast.errors import UserError
+from colorfast.runtime import choose_device
 from colorfast.storage import home
 
 
-def attempt(plan: Plan, device: str, out: Path, progress: bool) -> Path | str:
-    """The finished run's folder, or what went wrong."""
-    try:
-        return run_plan(plan, runtime.choose_device(device), out, progress=progress, wait=True).folder
-    except UserError as error:
-        return str(error)
-    except Exception, SystemExit:
-        return traceback.format_exc().strip()
+class PackedExperiment:
+    """`inherited` are the objects that the other process has already, because it was forked from this one."""
 
+    def __init__(self, experiment: Experiment, inherited: Sequence[Any]) -> None:
+        modules = experiment.modules
+        self.sources, self.paths, self.folders = modules.sources, modules.paths, modules.folders
+        self.keep_imported = modules.keep_imported
+        if not inherited:
+            _settle_annotations(experiment)
+        try:
+            with modules.active():
+                _Pickler(file := BytesIO(), inherited).dump(experiment.located_choices)
+        except Exception as error:  # each kind of object refuses in its own way
+            raise UserError(
+                f"{', '.join(part.name for part in experiment.parts)} cannot be sent to another process ({error}). "
+                "Move your classes to a file, and name them as file.py:Name."
+            ) from None
+        self.choices = file.getvalue()
 
-@dataclass(frozen=True)
-class Sources(MetaPathFinder, SourceLoader):  # type: ignore[misc]  # a fault of the stubs
-    """Imports modules from their text as the sweep began, so a file need not be shared, and may be edited."""
-
-    paths: Mapping[str, str]  # by module
-    texts: Mapping[str, bytes]  # by path
-
-    def find_spec(self, name: str, *_: Any) -> ModuleSpec | None:
-        return spec_from_loader(name, self) if name in self.paths else None
-
-    def get_filename(self, name: str) -> str:
-        return self.paths[name]
-
-    def get_data(self, path: str) -> bytes:
-        return self.texts[path]
+    def unpack(self, inherited: Sequence[Any]) -> Experiment:
+        """The user's files are imported from their text as the sweep began, so they may be edited meanwhile."""
+        modules = UserModules(self.sources, self.paths, keep_imported=self.keep_imported)
+        modules.folders = list(self.folders)
+        with importing(modules):
+            choices = _Unpickler(BytesIO(self.choices), inherited).load()
+        return Experiment(choices, modules)
 
 
 class Job:
-    def __init__(self, plan: Plan, out: Path) -> None:
-        paths = {module.__name__: str(module.__file__) for module in plan.strategy.portable_modules}
-        self.sources = Sources(paths, {path: Path(path).read_bytes() for path in paths.values()})
-        self.out, self.home, self.folder = out, home().resolve(), Path.cwd()
-        try:
-            self.plan = cloudpickle.dumps(plan)  # which takes a notebook's class with it
-        except Exception as error:  # each kind of object refuses in its own way
-            raise UserError(
-                f"The class {plan.strategy.name} cannot be sent to another process ({error}). "
-                "Move it to a file, or use one worker."
-            ) from None
+    def __init__(self, plan: Plan, experiment: PackedExperiment, out: Path) -> None:
+        self.experiment = experiment
+        self.data, self.seed, self.key = plan.data, plan.seed, plan.key
+        self.given = {name: plan.settings[name] for name in plan.given}
+        self.out, self.home, self.current_folder = out, home().resolve(), Path.cwd()
 
-    def attempt(self, device: str, threads: int) -> Path | str:
+    def attempt(
+        self, inherited: Sequence[Any], device: str, progress: bool, send: Callable[[str, Any], None]
+    ) -> Path | str:
+        """The finished run's folder, or what went wrong."""
         os.environ["COLORFAST_HOME"] = str(self.home)
-        quieten_libraries()
-        tqdm.set_lock(threading.RLock())  # its own is a semaphore, which a killed worker would leak
-        torch.set_num_threads(threads)
         with suppress(OSError):
-            os.chdir(self.folder)  # for settings that are relative paths
-        sys.meta_path.insert(0, self.sources)
+            os.chdir(self.current_folder)  # for settings that are relative paths
         try:
-            plan: Plan = cloudpickle.loads(self.plan)
-            if plan.strategy.differs_from_its_files():
-                return "The strategy's file has changed since it was imported. Import it again, or name it as file.py."
-            return attempt(plan, device, self.out, progress=False)
-        except Interrupted as stop:
-            os._exit(128 + stop.args[0])  # with the run saved; Ray repeats a task only if its process has gone
-        except Exception:  # in importing the user's file
+            plan = replace(plan_for(self.experiment.unpack(inherited), self.data, self.given), seed=self.seed)
+            if plan.key != self.key:
+                return (
+                    "Its code, or a file that it reads, is not the same in the worker as when the sweep began. "
+                    "Repeat the command. On a cluster, install the same versions on every node."
+                )
+            return run_plan(
+                plan,
+                choose_device(device),
+                self.out,
+                progress=progress,
+                wait=True,
+                tell=lambda line: send("notice", line),
+                on_start=lambda folder: send("started", folder),
+            ).folder
+        except UserError as error:
+            return str(error)
+        except Exception, SystemExit:
             return traceback.format_exc().strip()
-        finally:
-            sys.meta_path.remove(self.sources)
-            for name in self.sources.paths:
-                sys.modules.pop(name, None)
+
+
+class _Pickler(cloudpickle.Pickler):
+    def __init__(self, file: BytesIO, inherited: Sequence[Any]) -> None:
+        super().__init__(file)
+        self._numbers = {id(item): number for number, item in enumerate(inherited)}
+
+    def persistent_id(self, item: Any) -> int | None:
+        return self._numbers.get(id(item))
+
+
+class _Unpickler(pickle.Unpickler):
+    def __init__(self, file: BytesIO, inherited: Sequence[Any]) -> None:
+        super().__init__(file)
+        self._inherited = inherited
+
+    def persistent_load(self, number: int) -> Any:
+        return self._inherited[number]
+
+
+def _settle_annotations(experiment: Experiment) -> None:
+    """Cloudpickle evaluates annotations, which fails on a name that was imported only for type checkers."""
+    for definition in (definition for code in experiment.codes for definition in code.definitions):
+        if not isinstance(definition, ModuleType):
+            try:
+                get_annotations(definition)
+            except NameError:
+                definition.__annotations__ = get_annotations(definition, format=Format.STRING)

@@ -6,11 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from colorfast.benchmarks.data.catalog import DataChoice
-from colorfast.benchmarks.harness.plan.composition import Composition
-from colorfast.benchmarks.harness.plan.datasets import SCENARIOS
+from colorfast.benchmarks.harness.plan.experiment import Choices, Experiment
 from colorfast.benchmarks.harness.plan.plan import Plan, plan_for
+from colorfast.benchmarks.harness.sweep.execution import Executor, Resources
 from colorfast.benchmarks.harness.sweep.sweep import Sweep, check_used, seed_list
-from colorfast.benchmarks.harness.sweep.workers import Resources, execute
 from colorfast.errors import UserError, unknown_name
 from colorfast.reports.paper import Paper, PaperRow
 from colorfast.reports.report import report as write_report
@@ -36,8 +35,8 @@ def _table_2(label: str, scenario: str, metric: str, published: float, model: st
 
 
 def _table_1(label: str, strategy: str, features: str, published: float, **settings: object) -> Row:
-    own = {"features": features, **settings}
-    return Row(f"{label}, {features} features", SORTED, strategy, "seen", published, None, own, "GloVe" in label)
+    chosen = {"features": features, **settings}
+    return Row(f"{label}, {features} features", SORTED, strategy, "seen", published, None, chosen, "GloVe" in label)
 
 
 _GQA_PAPER = "Jin, Visually Grounded Concept Learning from Streaming Data"
@@ -102,35 +101,41 @@ def reproduce(
     if recipe not in RECIPES:
         raise unknown_name("recipe", recipe, RECIPES)
     (title, rows), numbers, given = RECIPES[recipe], seed_list(seeds), dict(settings or {})
-    found = {name: SCENARIOS[name].find_data(data) for name in {row.scenario for row in rows}}
-    if len({own.is_builtin for own in found.values()}) > 1:
-        raise UserError(f"{recipe} would mix real and built-in data. Name all of its data sets with --data.")
-
-    plans: dict[str, list[Plan]] = {}
-    for row in rows:
-        if "glove" in given or not row.needs_glove:
-            own = {name: value for name, value in given.items() if name != "glove" or row.needs_glove}
-            strategy, chosen = Composition(row.strategy), own | dict(row.settings)
-            plan = plan_for(row.scenario, strategy, row.model, found[row.scenario], chosen, lenient=True)
-            plans[row.label] = [replace(plan, seed=seed) for seed in numbers]
-    everything = [plan for own in plans.values() for plan in own]
-    check_used(given, everything)
-    done = Sweep(execute(everything, chosen_resources := Resources(**resources)))
+    chosen_resources = Resources(**resources)
+    choices = {row.label: Choices(row.scenario, row.model, row.strategy) for row in rows}
+    with Executor(chosen_resources, list(choices.values()), len(rows) * len(numbers)) as executor:
+        plans: dict[str, list[Plan]] = {}
+        for row in rows:
+            if "glove" in given or not row.needs_glove:
+                experiment = Experiment(choices[row.label])
+                usable = {name: value for name, value in given.items() if name != "glove" or row.needs_glove}
+                found = experiment.scenario.kind.find_data(data)
+                plan = plan_for(experiment, found, usable | dict(row.settings), lenient=True)
+                plans[row.label] = [replace(plan, seed=seed) for seed in numbers]
+        everything = [plan for row_plans in plans.values() for plan in row_plans]
+        if len({plan.data.is_builtin for plan in everything}) > 1:
+            raise UserError(f"{recipe} would mix real and built-in data. Name all of its data sets with --data.")
+        check_used(given, everything)
+        done = Sweep(executor.execute(everything))
     if chosen_resources.dry_run or not done.runs:
         return None, done
 
-    run_of = {outcome.plan.key: outcome.run for outcome in done.outcomes}
-    paper_rows = [
-        PaperRow(
-            label=row.label,
-            metric=row.metric,
-            published=row.published,
-            runs=[run for plan in plans.get(row.label, ()) if (run := run_of[plan.key])],
-            note="" if row.label in plans else "Not run: it needs --set glove=PATH",
+    outcome_of = {outcome.plan.key: outcome for outcome in done.outcomes}
+    paper_rows = []
+    for row in rows:
+        outcomes = [outcome_of[plan.key] for plan in plans.get(row.label, ())]
+        paper_rows.append(
+            PaperRow(
+                label=row.label,
+                metric=row.metric,
+                published=row.published,
+                runs=[outcome.run for outcome in outcomes if outcome.run],
+                failures={outcome.plan.seed: outcome.error for outcome in outcomes if outcome.error},
+                note="" if row.label in plans else "Not run: it needs --set glove=PATH",
+            )
         )
-        for row in rows
-    ]
     path = Path(chosen_resources.out).expanduser() / f"{recipe}.html"
-    failures = [(outcome.plan.label, str(outcome.error)) for outcome in done.failures]
+    folders = [outcome.folder for outcome in done.outcomes if outcome.folder]
+    failures = [(outcome.plan.label, str(outcome.error)) for outcome in done.failures if not outcome.folder]
     paper = Paper(title, paper_rows, {name: value for name, value in given.items() if name != "glove"})
-    return write_report([run.folder for run in done.runs], path, paper=paper, failures=failures), done
+    return write_report(folders, path, paper=paper, failures=failures), done

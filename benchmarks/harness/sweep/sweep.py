@@ -3,30 +3,22 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
+from math import prod
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
-import msgspec
-
 from colorfast.benchmarks.data.catalog import DataChoice
-from colorfast.benchmarks.harness.plan.composition import Composition, StrategyChoice
-from colorfast.benchmarks.harness.plan.datasets import find_scenario
+from colorfast.benchmarks.harness.plan.composition import StrategyChoice
+from colorfast.benchmarks.harness.plan.experiment import Choices, Experiment, ModelChoice, ScenarioChoice
 from colorfast.benchmarks.harness.plan.plan import Plan, plan_for
-from colorfast.benchmarks.harness.sweep.workers import Outcome, Resources, execute
+from colorfast.benchmarks.harness.sweep.execution import Executor, Outcome, Resources
+from colorfast.benchmarks.harness.sweep.tuned import ConditionReader, Tuned, read_tuned
 from colorfast.errors import UserError, unknown_name
 from colorfast.reports.record import Run
+from colorfast.runtime import choose_device
 from colorfast.settings import NonNegative, Positive, check
 
 MOST_RUNS = 100_000
-
-
-class Tuned(msgspec.Struct):
-    """What `tune` hands to `sweep`."""
-
-    scenario: str
-    settings: dict[str, dict[str, Any]]  # by the strategy's name
-    trials: list[dict[str, Any]] = []  # strategy, settings, and the validation score or the error
 
 
 @dataclass(frozen=True)
@@ -43,10 +35,10 @@ class Sweep:
 
 
 def sweep(
-    scenario: str,
-    strategies: Sequence[StrategyChoice],
+    scenario: ScenarioChoice,
+    strategies: StrategyChoice | Sequence[StrategyChoice],
     *,
-    model: str | None = None,
+    model: ModelChoice = None,
     data: DataChoice = None,
     seeds: int | Iterable[int] = 3,
     settings: Mapping[str, object] | None = None,
@@ -59,29 +51,39 @@ def sweep(
     `workers`, `threads`, `ray`, `dry_run` and `progress`. Bad input raises `UserError` before anything runs.
     A run that fails later is in the result's `failures`, and does not stop the others.
     """
-    compositions, grid = compose(strategies), grid_of(settings or {})
-    found, own_settings = find_scenario(scenario).find_data(data), _tuned_settings(tuned, scenario, compositions)
-    numbers = seed_list(seeds)
-    check_size(len(compositions) * len(numbers), grid)
-    plans = [
-        plan_for(scenario, composition, model, found, own_settings.get(composition.name, {}) | chosen, lenient=True)
-        for composition in compositions
-        for chosen in (dict(zip(grid, values, strict=True)) for values in product(*grid.values()))
-    ]
-    check_used(grid, plans)
-    return Sweep(execute([replace(plan, seed=seed) for plan in plans for seed in numbers], Resources(**resources)))
+    choices, grid, numbers = choices_of(scenario, model, strategies), grid_of(settings or {}), seed_list(seeds)
+    count = check_size(len(choices) * len(numbers) * prod(map(len, grid.values())))
+    tuning = None if tuned is None else read_tuned(tuned)
+    with Executor(Resources(**resources), choices, count) as executor:
+        experiments = [Experiment(choice) for choice in choices]
+        found = experiments[0].scenario.kind.find_data(data)
+        plans = [
+            plan_for(experiment, found, _tuned_settings(tuning, experiment) | chosen, lenient=True)
+            for experiment in experiments
+            for chosen in (dict(zip(grid, values, strict=True)) for values in product(*grid.values()))
+        ]
+        check_used(grid, plans)
+        if tuning:
+            _check_conditions(tuning, plans, executor)
+        return Sweep(executor.execute([replace(plan, seed=seed) for plan in plans for seed in numbers]))
 
 
-def compose(strategies: Sequence[StrategyChoice]) -> list[Composition]:
+def choices_of(scenario: ScenarioChoice, model: ModelChoice, strategies: Any) -> list[Choices]:
+    if isinstance(model, list | tuple) or isinstance(scenario, list | tuple):
+        raise UserError("A sweep has one scenario and one model. Use one sweep for each, with the same `out`.")
+    if not isinstance(strategies, list | tuple):
+        return [Choices(scenario, model, strategies)]
     if not strategies:
         raise UserError("There is no strategy to run. Name at least one.")
-    return [Composition(strategies)] if isinstance(strategies, str) else list(map(Composition, strategies))
+    return [Choices(scenario, model, strategy) for strategy in strategies]
 
 
 def grid_of(settings: Mapping[str, object]) -> dict[str, list[Any]]:
-    grid = {name: list(own) if isinstance(own, list | tuple | range) else [own] for name, own in settings.items()}
-    for name in (name for name, values in grid.items() if not values):
-        raise UserError(f"{name} has no value to try. Give it at least one.")
+    grid = {}
+    for name, values in settings.items():
+        grid[name] = list(values) if isinstance(values, list | tuple | range) else [values]
+        if not grid[name]:
+            raise UserError(f"{name} has no value to try. Give it at least one.")
     return grid
 
 
@@ -90,36 +92,37 @@ def seed_list(seeds: int | Iterable[int]) -> list[int]:
         numbers = [check("seed", seed, NonNegative) for seed in seeds]
         check("the number of seeds", len(numbers), Positive)
         return numbers
-    check_size(count := check("seeds", seeds, Positive), {})
-    return list(range(count))
+    return list(range(check_size(check("seeds", seeds, Positive))))
 
 
-def check_size(count: int, grid: Mapping[str, Sequence[object]]) -> None:
-    for values in grid.values():
-        count *= len(values)
+def check_size(count: int) -> int:
     if count > MOST_RUNS:
         raise UserError(f"That is up to {count:,} runs, and the limit is {MOST_RUNS:,}. Use fewer seeds or values.")
+    return count
 
 
 def check_used(names: Iterable[str], plans: Sequence[Plan]) -> None:
     known = set().union(*(plan.settings for plan in plans))
-    for name in (name for name in names if name not in known):
-        raise unknown_name("setting", name, known, f"The settings here are: {', '.join(sorted(known))}.")
+    if unknown := [name for name in names if name not in known]:
+        raise unknown_name("setting", unknown[0], known, f"The settings here are: {', '.join(sorted(known))}.")
 
 
-def _tuned_settings(
-    tuned: Tuned | str | PathLike[str] | None, scenario: str, compositions: Sequence[Composition]
-) -> dict[str, dict[str, Any]]:
+def _tuned_settings(tuned: Tuned | None, experiment: Experiment) -> dict[str, Any]:
     if tuned is None:
         return {}
-    if not isinstance(tuned, Tuned):
-        try:
-            tuned = msgspec.json.decode(Path(tuned).expanduser().read_text("utf-8-sig"), type=Tuned)
-        except (UnicodeError, msgspec.DecodeError) as error:
-            raise UserError(f"{tuned} is not a file that `tune` wrote ({error}). Run `tune` again.") from None
+    scenario, strategy = experiment.scenario.name, experiment.strategy.name
     if tuned.scenario != scenario:
         raise UserError(f"The settings were tuned on {tuned.scenario}, not {scenario}. Run `tune` on this scenario.")
-    for composition in compositions:
-        if composition.name not in tuned.settings:
-            raise UserError(f"{composition.name} was not tuned, so it would be at a disadvantage. Add it to `tune`.")
-    return tuned.settings
+    if strategy not in tuned.settings:
+        raise UserError(f"{strategy} was not tuned, so it would be at a disadvantage. Add it to `tune`.")
+    return tuned.settings[strategy]
+
+
+def _check_conditions(tuned: Tuned, plans: Sequence[Plan], executor: Executor) -> None:
+    resources = executor.resources
+    reader = ConditionReader(choose_device("auto" if resources.ray else str(resources.device)), resources.progress)
+    notices: dict[str, None] = {}
+    for plan in plans:
+        reader.check(tuned, plan, notices.setdefault)
+    for notice in notices:
+        executor.say(notice)

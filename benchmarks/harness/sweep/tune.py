@@ -1,5 +1,6 @@
 """Each strategy's settings, chosen on validation data over the start of the stream, with equal budgets."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
@@ -12,14 +13,16 @@ from scipy.stats.qmc import Halton
 
 from colorfast.benchmarks.data.catalog import DataChoice
 from colorfast.benchmarks.harness.plan.composition import StrategyChoice
-from colorfast.benchmarks.harness.plan.datasets import SCENARIOS, find_scenario
+from colorfast.benchmarks.harness.plan.experiment import Experiment, ModelChoice, ScenarioChoice
 from colorfast.benchmarks.harness.plan.plan import Plan, plan_for
-from colorfast.benchmarks.harness.sweep.sweep import Sweep, Tuned, check_size, check_used, compose, grid_of, seed_list
-from colorfast.benchmarks.harness.sweep.workers import Resources, execute
+from colorfast.benchmarks.harness.sweep.execution import Executor, Resources
+from colorfast.benchmarks.harness.sweep.sweep import Sweep, check_size, check_used, choices_of, grid_of, seed_list
+from colorfast.benchmarks.harness.sweep.tuned import ConditionReader, Tuned
+from colorfast.benchmarks.scenarios.base import Scenario
 from colorfast.errors import UserError
-from colorfast.reports.metrics import headline
-from colorfast.settings import Positive, check
-from colorfast.storage import atomic_file, unused_path
+from colorfast.runtime import choose_device
+from colorfast.settings import Positive, check, declared
+from colorfast.storage import atomic_file, exists, unused_path
 
 Range = tuple[float, float]  # searched evenly in the logarithm
 _RATE_SPREAD = 10  # the learning rate is searched this many times up and down from its default
@@ -27,10 +30,10 @@ _EARLY_SHARE = 0.3
 
 
 def tune(
-    scenario: str,
-    strategies: Sequence[StrategyChoice],
+    scenario: ScenarioChoice,
+    strategies: StrategyChoice | Sequence[StrategyChoice],
     *,
-    model: str | None = None,
+    model: ModelChoice = None,
     data: DataChoice = None,
     seeds: int | Iterable[int] = 1,
     settings: Mapping[str, object] | None = None,
@@ -45,50 +48,74 @@ def tune(
     grid = grid_of({"stream_share": _EARLY_SHARE, "eval_points": 1, **(settings or {})})
     if grid.setdefault("evaluate_on", ["validation"]) != ["validation"]:
         raise UserError("tune judges on validation data only. Leave evaluate_on unset.")
-    if scenario == "clevr":
-        raise UserError("No strategy plays a part in clevr, so there is nothing to tune. Use cogent.")
-    recipe, numbers, compositions = find_scenario(scenario), seed_list(seeds), compose(strategies)
-    for name in (name for name in recipe.split_settings() if len(grid.get(name, ())) > 1):
-        raise UserError(f"{name} changes the data that is judged, so its values cannot be compared. Give it one.")
-    check_size((trials := check("trials", trials, Positive)) * len(numbers) * len(compositions), {})
-    found, first_values = recipe.find_data(data), {name: values[0] for name, values in grid.items()}
-
-    candidates: list[tuple[dict[str, Any], Plan]] = []
-    for composition in compositions:
-        start = plan_for(scenario, composition, model, found, first_values, lenient=True)
-        for trial in _trials(start, grid, trials):
-            plan = plan_for(scenario, composition, model, found, first_values | trial, lenient=True)
-            candidates.append(({name: plan.settings[name] for name in trial if name in plan.settings}, plan))
-    check_used(grid, [plan for _, plan in candidates])
-
+    choices, numbers = choices_of(scenario, model, strategies), seed_list(seeds)
+    trials = check("trials", trials, Positive)
     given = Resources(**resources)
     out = Path(given.out).expanduser()
-    plans = [replace(plan, seed=seed) for _, plan in candidates for seed in numbers]
-    done = Sweep(execute(plans, replace(given, out=out / "tuning")))
+    with Executor(given, choices, check_size(trials * len(numbers) * len(choices))) as executor:
+        experiments = [Experiment(choice) for choice in choices]
+        candidates = [pair for experiment in experiments for pair in _candidates(experiment, data, grid, trials)]
+        check_used(grid, [plan for _, plan in candidates])
+        plans = [replace(plan, seed=seed) for _, plan in candidates for seed in numbers]
+        done = Sweep(executor.execute(plans, out / "tuning"))
     if given.dry_run:
         return None, done
-    content = msgspec.json.format(msgspec.json.encode(_choose(scenario, candidates, numbers, done)))
-    with atomic_file(path := unused_path(out / "tuned.json", content)) as file:
-        file.write(content)
-    return path, done
+    reader = ConditionReader(choose_device("auto" if given.ray else str(given.device)), given.progress)
+    tuned = _choose(candidates, numbers, done, reader)
+    for name in tuned.undecided:
+        executor.say(f"Tuning cannot choose settings for {name}, because every trial has the same score.")
+    return _write(out / "tuned.json", msgspec.json.format(msgspec.json.encode(tuned))), done
+
+
+def _candidates(
+    experiment: Experiment, data: DataChoice, grid: Mapping[str, list[Any]], trials: int
+) -> Iterator[tuple[dict[str, Any], Plan]]:
+    """Each trial's searched settings, and its plan."""
+    scenario = experiment.scenario
+    if not scenario.kind.has_stream:
+        raise UserError(f"No strategy plays a part in {scenario.name}, so there is nothing to tune.")
+    split = scenario.kind.split_settings()
+    for name in [*declared(Scenario), *(scenario.settings if split is None else split)]:
+        if len(grid.get(name, ())) > 1:
+            raise UserError(f"{name} changes the data that is judged, so its values cannot be compared. Give it one.")
+    found, first_values = scenario.kind.find_data(data), {name: values[0] for name, values in grid.items()}
+    start = plan_for(experiment, found, first_values, lenient=True)
+    for trial in _trials(start, grid, trials):
+        plan = plan_for(experiment, found, first_values | trial, lenient=True)
+        yield {name: plan.settings[name] for name in trial if name in plan.settings}, plan
+
+
+def _search_ranges(plan: Plan) -> dict[str, Range | None]:
+    """The strategy's `search`, by each setting's name in the run."""
+    experiment = plan.experiment
+    ranges = {}
+    for part in experiment.strategy.parts:
+        for name, limits in getattr(part.definition, "search", {}).items():
+            is_range = isinstance(limits, tuple) and len(limits) == 2 and 0 < limits[0] <= limits[1]
+            if limits is not None and not is_range:
+                raise UserError(f"The `search` of {part.name} gives {name} {limits!r}. Give (low, high), both above 0.")
+            run_name = plan.names[part].get(name, experiment.scenario.kind.stream_settings.get(name, name))
+            if run_name not in plan.settings:
+                raise UserError(f"The `search` of {part.name} names {name}, which is not a setting here. Correct it.")
+            ranges[run_name] = limits
+    return ranges
 
 
 def _trials(start: Plan, grid: Mapping[str, list[Any]], count: int) -> Iterator[dict[str, Any]]:
     """The defaults, then points that fill the space evenly. Fewer than `count` only if the choices run out."""
-    rate = SCENARIOS[start.scenario].stream_settings.get("lr", "lr")
+    rate = start.experiment.scenario.kind.stream_settings.get("lr", "lr")
     default = start.stream_settings().lr
-    ranges: dict[str, Range | None] = {rate: (default / _RATE_SPREAD, default * _RATE_SPREAD)}
-    ranges |= {rate if name == "lr" else name: own for name, own in start.strategy.search().items()}
-    for name in ranges.keys() - start.settings.keys():
-        raise UserError(f"The `search` of {start.strategy.name} names {name}, which is not a setting here. Correct it.")
-    space: dict[str, Any] = {name: own for name, own in ranges.items() if own and name not in grid}
+    ranges = {rate: (default / _RATE_SPREAD, default * _RATE_SPREAD), **_search_ranges(start)}
+    space: dict[str, Any] = {name: limits for name, limits in ranges.items() if limits and name not in grid}
     space |= {name: values for name, values in grid.items() if len(values) > 1 and name in start.settings}
 
     points = Halton(len(space), scramble=False).random(64 * count)[1:].tolist() if space else []
     drawn = ({name: _at(space[name], u) for name, u in zip(space, point, strict=True)} for point in points)
     tried: set[str] = set()
     for trial in chain([{name: start.settings[name] for name in space}], drawn):
-        trial = {name: check(name, value, start.hints[name]) for name, value in _whole(trial, start).items()}
+        trial = {
+            name: check(name, value, start.declarations[name].hint) for name, value in _whole(trial, start).items()
+        }
         key = repr(trial | {rate: trial.get(rate) or default})
         if key not in tried and len(tried) < count:
             tried.add(key)
@@ -107,23 +134,47 @@ def _whole(trial: dict[str, Any], start: Plan) -> dict[str, Any]:
     return trial | {name: round(trial[name]) for name in counts}
 
 
-def _choose(scenario: str, candidates: list[tuple[dict[str, Any], Plan]], seeds: list[int], done: Sweep) -> Tuned:
+def _choose(
+    candidates: list[tuple[dict[str, Any], Plan]], seeds: list[int], done: Sweep, reader: ConditionReader
+) -> Tuned:
     outcome_of = {outcome.plan.key: outcome for outcome in done.outcomes}
-    tuned = Tuned(scenario, {})
+    tuned = Tuned(candidates[0][1].experiment.scenario.name, {}, format=2)
+    by_strategy: defaultdict[str, list[tuple[dict[str, Any], Plan]]] = defaultdict(list)
     for trial, plan in candidates:
         outcomes = [outcome_of[replace(plan, seed=seed).key] for seed in seeds]
-        scores = [headline(outcome.run.result) if outcome.run else None for outcome in outcomes]
-        entry: dict[str, Any] = {"strategy": plan.strategy.name, "settings": trial}
+        scores = [outcome.run.headline if outcome.run else None for outcome in outcomes]
+        entry: dict[str, Any] = {"strategy": plan.experiment.strategy.name, "settings": trial}
         if None in scores:
             errors = [outcome.error for outcome in outcomes if outcome.error]
             entry["error"] = errors[0] if errors else "Its validation set is empty. Raise validation or stream_share."
         else:
             entry["score"] = fmean(score or 0 for score in scores)
         tuned.trials.append(entry)
-    for name in dict.fromkeys(entry["strategy"] for entry in tuned.trials):
-        own = [entry for entry in tuned.trials if entry["strategy"] == name]
-        best = max(own, key=lambda entry: entry.get("score", -1))  # a tie goes to the earliest, the defaults
+        by_strategy[entry["strategy"]].append((entry, replace(plan, seed=seeds[0])))
+
+    for name, entries in by_strategy.items():
+        best, plan = max(entries, key=lambda pair: pair[0].get("score", -1))  # a tie goes to the earliest, the defaults
         if "error" in best:
             raise UserError(f"No trial of {name} has a score. The first: {best['error']}")
+        scores = [entry["score"] for entry, _ in entries if "score" in entry]
+        if len(scores) > 1 and len(set(scores)) == 1:
+            tuned.undecided.append(name)
+        run = outcome_of[plan.key].run
+        assert run
         tuned.settings[name] = best["settings"]
+        tuned.conditions[name] = reader.conditions_of(plan, set(best["settings"]), run.result["identity"]["inputs"])
+    if len(tuned.undecided) == len(by_strategy):
+        raise UserError(
+            "Tuning cannot choose, because all the trials of each strategy have the same score. The validation set may "
+            "be too small: raise stream_share or the scenario's share of validation data, or use more data."
+        )
     return tuned
+
+
+def _write(path: Path, content: bytes) -> Path:
+    """The newest choice has the name that the docs use. An earlier one moves to a numbered file."""
+    if exists(path) and (earlier := path.read_bytes()) != content:
+        path.replace(unused_path(path.with_stem(f"{path.stem}-earlier"), earlier))
+    with atomic_file(path) as file:
+        file.write(content)
+    return path

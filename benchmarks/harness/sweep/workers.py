@@ -1,181 +1,223 @@
-"""Many runs at once, on this machine's cores or GPUs or on a Ray cluster."""
+"""Processes that give each run a clean interpreter, without importing the libraries again.
 
+A worker is forked before any of the user's files is imported, and does nothing but fork once more for each run.
+A GPU does not survive a fork, and macOS and Windows have no safe one. There, each run gets a new process.
+"""
+
+import atexit
+import gc
 import os
 import signal
-from collections.abc import Generator, Iterator, Sequence
-from concurrent.futures import BrokenExecutor, ProcessPoolExecutor, ThreadPoolExecutor, as_completed
-from contextlib import ExitStack, closing, suppress
-from dataclasses import dataclass
-from functools import partial
-from os import PathLike
+import sys
+import threading
+import warnings
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from multiprocessing import Pipe
+from multiprocessing.connection import Connection, wait
 from pathlib import Path
-from queue import SimpleQueue
+from typing import Any, NamedTuple, NoReturn, Self
 
 import loky
-import psutil
 import torch
+from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
-from colorfast import runtime
-from colorfast.benchmarks.harness.plan.datasets import SCENARIOS
-from colorfast.benchmarks.harness.plan.plan import Plan
-from colorfast.benchmarks.harness.run.run import load_scenario
-from colorfast.benchmarks.harness.sweep.job import Job, attempt
-from colorfast.benchmarks.harness.sweep.threads import limit_threads
-from colorfast.benchmarks.harness.train.interruption import Interruption
-from colorfast.errors import UserError
-from colorfast.progress import progress_bar
+from colorfast.benchmarks.harness.sweep.job import Job
+from colorfast.benchmarks.harness.train.interruption import STOP_SIGNALS, Interruption
+from colorfast.errors import Interrupted
+from colorfast.process import exit_at_once
+from colorfast.progress import quieten_libraries
 from colorfast.reports import record
-from colorfast.reports.text import data_line
-from colorfast.settings import Positive, build, check
 
-RAM_PER_WORKER = 5 * 2**30  # ER with ResNet-34 at 224 px peaks at 4.3 GB, with mapped files
-Finished = Generator[tuple[int, Path | str]]  # a job's number, and its folder or what went wrong
+KILLED = "Its process was killed, perhaps for lack of memory. Repeat the command, with fewer --workers."
 
 
-@dataclass(frozen=True, kw_only=True)
-class Resources:
-    out: str | PathLike[str] = "runs"
-    device: str = "auto"
-    workers: int | None = None  # runs at once; by default one to a GPU, or to a core as far as memory allows
-    threads: int | None = None  # for each run; by default the cores are shared out, and on Ray it is 1
-    ray: str | None = None  # a cluster's address
-    dry_run: bool = False
-    progress: bool = True
+class Ended(NamedTuple):
+    number: int  # of its job
+    folder: Path | None  # None if it failed before it had a record
+    error: str | None
 
 
-@dataclass
-class Outcome:
-    """A planned run. After a dry run it has neither `run` nor `error`."""
-
-    plan: Plan
-    run: record.Run | None = None
-    error: str | None = None
+def can_fork() -> bool:
+    return sys.platform == "linux" and not torch.cuda.device_count()
 
 
-def execute(plans: Sequence[Plan], resources: Resources) -> list[Outcome]:
-    """An outcome for each different run among `plans`."""
-    outcomes = list({plan.key: Outcome(plan) for plan in plans}.values())
-    out, say = Path(resources.out).expanduser().resolve(), tqdm.write if resources.progress else lambda line: None
-    if resources.ray and resources.workers:
-        raise UserError("On Ray, the cluster's size decides how many runs go at once. Leave out --workers.")
-    devices, threads = ([], resources.threads or 1) if resources.ray else _share_out(resources, len(outcomes))
-    if resources.dry_run:
-        return outcomes
-    out.mkdir(parents=True, exist_ok=True)
-    if not resources.ray:  # there, this process may be on a small login node
-        for line in _prepare_and_skip(outcomes, out, devices[0], resources.progress):
-            say(line)
-    pending = [outcome for outcome in outcomes if not (outcome.run or outcome.error)]
-    say(f"{len(outcomes):,} runs, of which {len(outcomes) - len(pending):,} are known to be finished.")
+class Workers:
+    """`inherited` are the classes and objects that the user gave, which a forked worker has without pickling."""
 
-    if resources.ray:
-        from colorfast.benchmarks.harness.sweep.cluster import on_cluster
+    def __init__(self, count: int, inherited: Sequence[Any]) -> None:
+        self.inherited = inherited if can_fork() else []
+        self._forked: list[tuple[Connection, int]] = []  # each one's connection and process id
+        # A thread's OpenMP workers do not survive a fork, and the child would wait for them. This thread has none.
+        with ThreadPoolExecutor(1) as new_thread:
+            for _ in range(count if can_fork() else 0):
+                new_thread.submit(self._fork_worker).result()
 
-        finished = on_cluster([Job(own.plan, out) for own in pending], resources.ray, resources.device, threads)
-    elif len(devices) > 1:
-        finished = _in_processes([Job(own.plan, out) for own in pending], devices, threads)
-    else:
-        finished = _in_this_process([own.plan for own in pending], out, devices[0], threads, resources.progress)
-    with (
-        closing(finished),
-        progress_bar("Sweep", len(pending), "runs", shown=resources.progress and bool(pending)) as bar,
-    ):
-        for number, answer in finished:
-            outcome = pending[number]
-            if isinstance(answer, str):
-                outcome.error = answer
-            elif record.is_finished(answer):
-                outcome.run = record.load_run(answer)
-            else:
-                outcome.error = f"It finished on another machine, whose {out} is not this one's. Use shared storage."
-            say(f"{'FAILED' if outcome.error else 'Finished'}: {outcome.plan.label}")
-            bar.update()
-    return outcomes
+    def __enter__(self) -> Self:
+        return self
 
+    def __exit__(self, *exception: object) -> None:
+        for connection, _ in self._forked:
+            with suppress(OSError):
+                connection.send(None)
+            connection.close()
+        for _, process_id in self._forked:
+            with suppress(ChildProcessError):
+                os.waitpid(process_id, 0)
 
-def _share_out(resources: Resources, runs: int) -> tuple[list[str], int]:
-    """A device for each worker, and the threads of each."""
-    device, cores = runtime.choose_device(str(resources.device)), loky.cpu_count()
-    asked, threads = (check(name, getattr(resources, name), Positive | None) for name in ("workers", "threads"))
-    if device == torch.device("cuda"):
-        devices = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
-    else:
-        devices = [str(device)] * (cores if device.type == "cpu" else 1)
-    most = min(len(devices), cores // (threads or 1))
-    if (asked or 1) > most:
-        raise UserError(
-            f"{asked or 1} workers of {threads or 1} threads would oversubscribe this machine's {cores} cores"
-            f"{'' if device.type == 'cpu' else f' or {len(devices)} GPUs'}. Ask for fewer."
-        )
-    workers = min(asked or max(1, min(most, psutil.virtual_memory().total // RAM_PER_WORKER)), runs)
-    return devices[:workers], threads or min(torch.get_num_threads(), cores // workers)
-
-
-def _prepare_and_skip(outcomes: Sequence[Outcome], out: Path, device: str, progress: bool) -> Iterator[str]:
-    """Build each store once, with all cores, and find the finished runs."""
-    fingerprints: dict[object, str] = {}
-    named = set()
-    for outcome in outcomes:
-        plan = outcome.plan
-        if (recipe := build(SCENARIOS[plan.scenario], plan.settings)) not in fingerprints:
-            data = load_scenario(plan, runtime.choose_device(device), progress).data
-            fingerprints[recipe] = data["fingerprint"]
-            if (line := data_line(data)) not in named:
-                named.add(line)
-                yield line
-        if record.is_finished(folder := out / plan.folder_name(fingerprints[recipe])):
+    def run(
+        self,
+        jobs: Sequence[Job],
+        devices: Sequence[str],
+        threads: int,
+        progress: bool,
+        tell: Callable[[int, str], None],
+    ) -> Iterator[Ended]:
+        """Each job as it ends. There is one device for each run at once."""
+        waiting, free = deque(enumerate(jobs)), list(range(len(devices)))
+        running: dict[Connection, _Attempt] = {}
+        with Interruption() as interruption:
             try:
-                outcome.run = record.load_run(folder)
-            except UserError as error:
-                outcome.error = str(error)
+                while running or (waiting and free):
+                    while waiting and free:
+                        (number, job), slot = waiting.popleft(), free.pop(0)
+                        connection = self._start(slot, (job, devices[slot], threads, progress))
+                        running[connection] = _Attempt(number, slot)
+                    with interruption.at_once():
+                        ready: list[Any] = wait(list(running))
+                    for connection in ready:
+                        attempt = running[connection]
+                        attempt.receive(connection, tell)
+                        if attempt.has_ended:
+                            del running[connection]
+                            interruption.stop_if_asked()
+                            if not (self._forked and attempt.is_worker_lost):
+                                free.append(attempt.slot)
+                            yield attempt.conclude()
+                yield from (Ended(number, None, KILLED) for number, _ in waiting)
+            finally:
+                for connection, attempt in running.items():
+                    attempt.ask_to_stop(connection, tell)
+                for connection, attempt in running.items():
+                    while not attempt.has_ended:
+                        attempt.receive(connection, tell)
 
+    def _start(self, slot: int, request: tuple[Any, ...]) -> Connection:
+        if self._forked:
+            connection = self._forked[slot][0]
+        else:
+            connection, their_end = Pipe()
+            # Loky's processes do not import the user's script again, as Python's would.
+            loky.backend.get_context("loky").Process(target=_spawned_run, args=(their_end,)).start()
+            their_end.close()
+        with suppress(OSError):  # a lost worker shows when its answer is read
+            connection.send(request)
+        return connection
 
-def _in_this_process(plans: Sequence[Plan], out: Path, device: str, threads: int, progress: bool) -> Finished:
-    before = torch.get_num_threads()
-    torch.set_num_threads(threads)
-    try:
-        yield from enumerate(attempt(plan, device, out, progress) for plan in plans)
-    finally:
-        torch.set_num_threads(before)
-
-
-def _in_processes(jobs: Sequence[Job], devices: Sequence[str], threads: int) -> Finished:
-    """Each worker is a pool of its own, so that one that is killed takes no other run with it."""
-    # Loky's processes do not import the user's script again, as Python's would. Its own pool would take a run's
-    # memory for a leak, and restart the worker.
-    new_worker = partial(ProcessPoolExecutor, 1, loky.backend.get_context("loky"), limit_threads, (threads,))
-    workers = [new_worker() for _ in devices]
-    processes: dict[int, psutil.Process] = {}
-    free: SimpleQueue[int] = SimpleQueue()
-    for index in range(len(devices)):
-        free.put(index)
-    interruption = Interruption()
-
-    def send(job: Job) -> Path | str:
-        index = free.get()
+    def _fork_worker(self) -> None:
+        connection, their_end = Pipe()
+        if process_id := _fork():
+            their_end.close()
+            self._forked.append((connection, process_id))
+            return
         try:
-            interruption.stop_if_asked()
-            processes[index] = psutil.Process(workers[index].submit(os.getpid).result())
-            interruption.stop_if_asked()
-            return workers[index].submit(job.attempt, devices[index], threads).result()
-        except BrokenExecutor, psutil.NoSuchProcess:
-            workers[index] = new_worker()
-            return "Its process was killed, perhaps for lack of memory. Repeat the command, with fewer --workers."
+            for other in (connection, *(other for other, _ in self._forked)):
+                other.close()
+            _serve(their_end, self.inherited)
         finally:
-            free.put(index)
+            os._exit(0)
 
-    with interruption, ExitStack() as stack:
-        for index in range(len(devices)):
-            stack.callback(lambda own: workers[own].shutdown(), index)
-        waiters = stack.enter_context(ThreadPoolExecutor(len(devices)))
-        numbers = {waiters.submit(send, job): number for number, job in enumerate(jobs)}
+
+class _Attempt:
+    """What a worker has said about one run."""
+
+    def __init__(self, number: int, slot: int) -> None:
+        self.number, self.slot = number, slot
+        self.said: dict[str, Any] = {}
+        self.is_worker_lost = False
+
+    @property
+    def has_ended(self) -> bool:
+        return self.is_worker_lost or "exited" in self.said
+
+    def receive(self, connection: Connection, tell: Callable[[int, str], None]) -> None:
         try:
-            with interruption.at_once():
-                yield from ((numbers[future], future.result()) for future in as_completed(numbers))
-        except BaseException:
-            interruption.number = interruption.number or signal.SIGTERM
-            for process in list(processes.values()):
-                with suppress(psutil.NoSuchProcess):
-                    process.terminate()  # each saves its run first
-            raise
+            kind, content = connection.recv()
+        except EOFError, OSError:
+            self.is_worker_lost = True
+            return
+        self.said[kind] = content
+        if kind == "notice":
+            tell(self.number, content)
+
+    def ask_to_stop(self, connection: Connection, tell: Callable[[int, str], None]) -> None:
+        while "process" not in self.said and not self.has_ended:
+            self.receive(connection, tell)
+        if not self.has_ended and "answer" not in self.said:
+            with suppress(ProcessLookupError):
+                os.kill(self.said["process"], signal.SIGTERM)  # it saves its run first
+
+    def conclude(self) -> Ended:
+        if "stopped" in self.said:
+            raise Interrupted(self.said["stopped"])
+        answer, folder = self.said.get("answer", KILLED), self.said.get("started")
+        if isinstance(answer, Path):
+            return Ended(self.number, answer, None)
+        has_record = folder and record.load_header(folder)
+        if folder and has_record and "answer" not in self.said:
+            record.save_failure(folder, KILLED)
+        return Ended(self.number, folder if has_record else None, answer)
+
+
+def _fork() -> int:
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        stream.flush()
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # about the libraries' idle threads
+        return os.fork()
+
+
+def _serve(connection: Connection, inherited: Sequence[Any]) -> None:
+    handlers = {number: signal.signal(number, signal.SIG_IGN) for number in STOP_SIGNALS}
+    atexit._clear()  # those belong to the process that started the sweep
+    gc.freeze()  # or each run's collector would touch, and so copy, every page
+    limits = None
+    while request := connection.recv():
+        limits = limits or threadpool_limits(request[2])
+        if process_id := _fork():
+            connection.send(("exited", os.waitpid(process_id, 0)[1]))
+            continue
+        for number, handler in handlers.items():
+            signal.signal(number, signal.SIG_IGN if handler == signal.SIG_IGN else signal.SIG_DFL)
+        _run_and_exit(connection, inherited, *request)
+
+
+def _spawned_run(connection: Connection) -> NoReturn:
+    request = connection.recv()
+    threadpool_limits(request[2])
+    _run_and_exit(connection, [], *request)
+
+
+def _run_and_exit(
+    connection: Connection, inherited: Sequence[Any], job: Job, device: str, threads: int, progress: bool
+) -> NoReturn:
+    def send(kind: str, content: Any) -> None:
+        connection.send((kind, content))
+
+    def end_with_the_sweep() -> None:
+        connection.poll(None)  # nothing comes during a run but the end of the pipe
+        os._exit(1)
+
+    try:
+        threading.Thread(target=end_with_the_sweep, daemon=True).start()
+        send("process", os.getpid())
+        quieten_libraries()
+        tqdm.set_lock(threading.RLock())  # its own is a semaphore, which a killed worker would leak
+        torch.set_num_threads(threads)
+        send("answer", job.attempt(inherited, device, progress, send))
+    except Interrupted as stop:
+        send("stopped", stop.args[0])
+    finally:
+        exit_at_once(0)

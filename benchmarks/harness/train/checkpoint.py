@@ -162,7 +162,9 @@ class Checkpointer(Observer):
 
         hardware = _hardware(trainer.device)
         if hardware != summary.hardware:
-            self.notes.append(f"It began on {summary.hardware} and was resumed on {hardware}, so its rounding is mixed.")
+            self.notes.append(
+                f"It began on {summary.hardware} and was resumed on {hardware}, so its rounding is mixed."
+            )
             self.tell(self.notes[-1])
         self._is_exact = hardware == summary.hardware and trainer.device.type == "cpu"
         self._expected = summary.witnesses
@@ -204,7 +206,7 @@ class Checkpointer(Observer):
 
     def _restore(self, state: dict[str, Any]) -> None:
         trainer = self.trainer
-        vars(trainer).update(state["trainer"])
+        trainer.__dict__.update(state["trainer"])
         RemovableHandle.next_id = max(RemovableHandle.next_id, state["next_hook"])
         self.user_state.assign(state["variables"])
         for number, state_dict in state["state_dicts"].items():
@@ -236,11 +238,12 @@ class Checkpointer(Observer):
     def _witness_now(self) -> Witness:
         trainer = self.trainer
         weights = [parameter.to_dense() for parameter in trainer.model.parameters()]
-        gradients = [parameter.grad.to_dense() for parameter in trainer.model.parameters() if parameter.grad is not None]
+        gradients = [
+            parameter.grad.to_dense() for parameter in trainer.model.parameters() if parameter.grad is not None
+        ]
         tensors = [trainer.loss, *weights, *gradients, *trainer.model.buffers()]
         sums = [tensor.cpu().sum(dtype=torch.float64).item() for tensor in tensors]
-        generators = RandomState.now(trainer.device)
-        draws = (generators.python, generators.numpy[1].tobytes(), generators.numpy[2], generators.cpu.numpy().tobytes())
+        draws = RandomState.now(trainer.device).comparable()
         rates = [float(group["lr"]) for group in trainer.optimizer.param_groups]
         norms = [torch.nn.utils.get_total_norm(group).item() for group in (weights, gradients)]
         return Witness(text_digest(repr((sums, rates, draws, trainer.position))), [sums[0], sum(rates), *norms])

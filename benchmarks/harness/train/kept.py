@@ -81,7 +81,9 @@ def _holds_images_like(array: Tensor | np.ndarray, x: object) -> bool:
     if not isinstance(x, Tensor) or x.ndim < 3:
         return False
     image = list(x.shape[1:])
-    is_flattened = array.ndim == 2 and array.shape[1] == x[0].numel() != array.shape[0] and x.ndim == 4 and image[0] == 3
+    is_flattened = (
+        array.ndim == 2 and array.shape[1] == x[0].numel() != array.shape[0] and x.ndim == 4 and image[0] == 3
+    )
     return is_flattened or sorted(array.shape[-len(image) :]) == sorted(image)
 
 

@@ -82,6 +82,9 @@ class Phase:
         self._empty_folder()
         return self._attempt(learner, notes, resuming=False)
 
+    def copy_of(self, learner: Learner) -> Learner:
+        return clone(learner, self.user_state.definitions)
+
     def _attempt(self, learner: Learner, notes: list[str], *, resuming: bool) -> Trained:
         access = AccessLog(self.data)
         trainer = access.trainer = self._make_trainer(learner, access)
@@ -112,7 +115,9 @@ class Phase:
                 trainer.train(stream)
             except Exception as error:
                 if checkpointer.is_confirming:
-                    raise CannotResume(f"a step after its checkpoint failed ({type(error).__name__}: {error})") from None
+                    raise CannotResume(
+                        f"a step after its checkpoint failed ({type(error).__name__}: {error})"
+                    ) from None
                 raise
             checkpointer.training_ended()
             trainer.check_losses()

@@ -176,7 +176,9 @@ def _view_of(base: np.ndarray, shape: tuple[int, ...], dtype: np.dtype, offset: 
 
 def _has_only_attributes(item: object) -> bool:
     kind = type(item)
-    return kind.__new__ is object.__new__ and kind.__reduce__ is object.__reduce__ and kind not in copyreg.dispatch_table
+    return (
+        kind.__new__ is object.__new__ and kind.__reduce__ is object.__reduce__ and kind not in copyreg.dispatch_table
+    )
 
 
 def _attributes(item: object) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from colorfast.benchmarks.harness.train.snapshot import Shared
 from colorfast.benchmarks.harness.train.user_state import GLOBAL_HOOKS, UserState
 from colorfast.benchmarks.scenarios.examples import Examples
 from colorfast.devices import to_device
-from colorfast.errors import UserError
+from colorfast.errors import Diverged, UserError
 from colorfast.models.inference import with_tensors
 from colorfast.runtime import private_randomness, seed_globals
 from colorfast.strategies.core.base import overrides
@@ -133,9 +133,7 @@ def logits_of(
             logits[start:end, : output.shape[1]] = output
         start = end
     if not logits[is_answered].amax(dim=1).isfinite().all():
-        raise UserError(
-            "The model's outputs became NaN or infinite, so the run has no result. Lower the learning rate."
-        )
+        raise Diverged("The model's outputs became NaN or infinite, so the run has no result. Lower the learning rate.")
     return logits.cpu()
 
 

@@ -59,7 +59,8 @@ class UserState:
 
         A new process has those others already, so a checkpoint only refers to them.
         """
-        changed, unchanged = {}, {}
+        changed = {}
+        unchanged: dict[Hashable, Any] = {}
         for number, variable in enumerate(self.variables):
             value = variable.get()
             description = _describe(value) if value is self._initial_values[number] else None
@@ -67,7 +68,7 @@ class UserState:
                 unchanged |= {("object", number, index): item for index, item in enumerate(description.objects)}
             else:
                 changed[number] = value
-        return changed, unchanged  # type: ignore[return-value]
+        return changed, unchanged
 
     def values(self) -> dict[int, Any]:
         return {number: variable.get() for number, variable in enumerate(self.variables)}

@@ -13,6 +13,7 @@ from colorfast.benchmarks.data.source import Source
 from colorfast.benchmarks.scenarios.clevr.table import QuestionTable
 from colorfast.devices import to_device
 from colorfast.models import Questions
+from colorfast.models.backbone import compared_weights
 from colorfast.models.features import FeatureExtractor
 from colorfast.settings import setting
 
@@ -22,7 +23,9 @@ _IMAGES_FOR_STATISTICS = 256
 @dataclass(kw_only=True, eq=False)
 class FeatureSettings:
     backbone: str = setting("resnet101", "The frozen ResNet whose `layer3` gives the image features.")
-    weights: str = setting("pretrained", "The backbone's: `pretrained`, `random`, or the path of a file.")
+    weights: str = setting(
+        "pretrained", "The backbone's: `pretrained`, `random`, or the path of a file.", compared_as=compared_weights
+    )
     image_size: Annotated[int, Meta(ge=16, le=1024)] = setting(224, "Side of the square that an image becomes.")
 
     def features(

@@ -1,12 +1,11 @@
 """The CLEVR scenarios: a long first phase of plain training and, in two of them, a little of CoGenT's condition B."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import partial
 from typing import ClassVar
 
 import numpy as np
-import torch
+import pandas as pd
 from PIL import Image
 
 from colorfast.benchmarks.data.catalog import Data
@@ -14,26 +13,32 @@ from colorfast.benchmarks.data.clevr.feature_store import read_image
 from colorfast.benchmarks.data.clevr.programs import ANSWERS
 from colorfast.benchmarks.data.clevr.question_store import QuestionStore
 from colorfast.benchmarks.data.clevr.reader import FULL_IMAGES, QUESTION_TYPES, SPLITS
+from colorfast.benchmarks.scenarios.base import LoadRequest, Scenario
+from colorfast.benchmarks.scenarios.clevr.description import describe_clevr
 from colorfast.benchmarks.scenarios.clevr.inputs import FeatureSettings, QuestionInputs, shuffle_in_groups
+from colorfast.benchmarks.scenarios.clevr.metrics import phase_metrics, phase_sizes
 from colorfast.benchmarks.scenarios.clevr.question_only import question_only
 from colorfast.benchmarks.scenarios.clevr.table import PAIR_NOVELTY, FirstPhaseSplit, QuestionTable, TransferSplit
-from colorfast.benchmarks.scenarios.recipe import Recipe
-from colorfast.benchmarks.scenarios.scenario import Examples, FirstPhase, Scenario
+from colorfast.benchmarks.scenarios.examples import Examples
+from colorfast.benchmarks.scenarios.scenario_data import FirstPhase, ScenarioData
 from colorfast.errors import UserError
+from colorfast.reports.description import Description
 from colorfast.seeding import generator
-from colorfast.settings import Positive, Rate, setting
+from colorfast.settings import Positive, Rate, declared, setting
 
 _TEST_SET_OF = {"valA": "a", "valB": "b", "val": "clevr"}
 
 
-@dataclass(frozen=True, kw_only=True)
-class Clevr(FeatureSettings, FirstPhaseSplit, Recipe):
+class Clevr(FeatureSettings, FirstPhaseSplit, Scenario):
     """Answer questions about CLEVR's scenes. One phase, also tested on A and B if CoGenT is at hand."""
 
     image_group: Positive = setting(10, "Questions about one image that come together in the first phase.")
     standardise: bool = setting(False, "Scale each feature channel by its statistics in the first phase.")
 
-    version = 1
+    inputs = "questions"
+    condition_privilege = "condition identity"
+    has_fixed_split = True
+    has_stream: ClassVar[bool] = False
     split: ClassVar[type] = FirstPhaseSplit
     default_model = "smac"
     data_sets: ClassVar[tuple[str, ...]] = ("clevr",)
@@ -48,7 +53,8 @@ class Clevr(FeatureSettings, FirstPhaseSplit, Recipe):
     }  # fmt: skip
     stream_settings: ClassVar[Mapping[str, str]] = {"epochs": "finetune_epochs", "lr": "finetune_lr"}
 
-    def load(self, data: Data, seed: int, device: torch.device, progress: bool) -> Scenario:
+    def load(self, request: LoadRequest) -> ScenarioData:
+        data, seed, device, progress = request
         train_split = SPLITS[data.sets[0]][0]
         test_splits = [split for split in _TEST_SET_OF if any(split in SPLITS[name] for name in data.sets)]
         with data.source(progress=progress) as source:
@@ -84,16 +90,34 @@ class Clevr(FeatureSettings, FirstPhaseSplit, Recipe):
         )
         shuffle = partial(self._shuffle, table)
         first_rows = shuffle(trained, generator(seed, "first phase"))
-        return Scenario(
+        return ScenarioData(
             examples=examples,
             first_phase=FirstPhase(first_rows, validation, table.fingerprint(splits=1)),
             experiences=[shuffle(rows, generator(seed, "stream")) for rows in later],
             test_sets=test_sets,
+            validation_sets=test_sets if self.evaluate_on == "validation" else None,
             blind_baselines={"question only": partial(question_only, table, trained)},
             data=data.describe(table.fingerprint(), all(map(_is_full, table.stores))),
             shuffle=shuffle,
             input_sizes={"vocabulary_size": len(table.vocabulary), "feature_shape": inputs.feature_shape},
         )
+
+    def describe(self, data: ScenarioData) -> Description:
+        return describe_clevr(list(data.test_sets), _official_sets(data), self.has_stream, ANSWERS)
+
+    def metrics(self, counts: pd.DataFrame, data: ScenarioData) -> dict[str, float | None]:
+        return phase_metrics(counts, list(data.test_sets), _official_sets(data))
+
+    def sizes(self, counts: pd.DataFrame, data: ScenarioData) -> dict[str, int]:
+        return super().sizes(counts, data) | phase_sizes(counts, list(data.test_sets))
+
+    @classmethod
+    def split_settings(cls) -> list[str]:
+        return list(declared(cls.split))
+
+    @classmethod
+    def settings_after_first_phase(cls) -> list[str]:
+        return [*declared(Scenario), *(name for name in declared(cls) if name.startswith("finetune_"))]
 
     def _later_experiences(self, table: QuestionTable, test_sets: dict[str, np.ndarray]) -> list[np.ndarray]:
         """What is trained on after the first phase, which this takes out of `test_sets`."""
@@ -106,14 +130,14 @@ class Clevr(FeatureSettings, FirstPhaseSplit, Recipe):
         return self.image_group
 
 
-@dataclass(frozen=True, kw_only=True)
 class Cogent(TransferSplit, Clevr):
     """Learn CoGenT's condition A, then a little of B, where cubes and cylinders swap colours."""
 
     finetune_epochs: Positive = setting(10, "Passes in the second phase, for every strategy.")
-    finetune_lr: Rate | None = setting(None, "Adam's learning rate in the second phase; None means lr.")
+    finetune_lr: Rate | None = setting(None, "The learning rate in the second phase; None means lr.")
     finetune_image_group: Positive = setting(1, "Questions about one image that come together in the second phase.")
 
+    has_stream: ClassVar[bool] = True
     split: ClassVar[type] = TransferSplit
     data_sets: ClassVar[tuple[str, ...]] = ("cogent",)
     optional_data_sets: ClassVar[tuple[str, ...]] = ()
@@ -128,11 +152,14 @@ class Cogent(TransferSplit, Clevr):
         return self.image_group if rows.min() < len(table.stores[0]) else self.finetune_image_group
 
 
-@dataclass(frozen=True, kw_only=True)
 class ClevrToCogent(Cogent):
     """Learn CLEVR, which has every pair of shape and colour, then fine-tune on CoGenT's B all the same."""
 
     data_sets: ClassVar[tuple[str, ...]] = ("clevr", "cogent")
+
+
+def _official_sets(data: ScenarioData) -> list[str]:
+    return [name for name in data.test_sets if name in _TEST_SET_OF.values()]
 
 
 def _pictures(data: Data, table: QuestionTable, rows: np.ndarray) -> list[Image.Image]:

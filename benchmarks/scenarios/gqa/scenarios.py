@@ -1,7 +1,6 @@
 """The GQA colour streams: name a box's colour, with objects arriving one at a time or all mixed."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import partial
 from typing import Annotated, ClassVar
 
@@ -11,26 +10,28 @@ from msgspec import Meta
 from PIL import Image
 from torch import Tensor
 
-from colorfast.benchmarks.data.catalog import Data
 from colorfast.benchmarks.data.gqa.crop_store import CropStore, open_store
 from colorfast.benchmarks.data.gqa.reader import COLOURS, FULL_BOXES
+from colorfast.benchmarks.scenarios.base import LoadRequest, Scenario
+from colorfast.benchmarks.scenarios.examples import Examples
+from colorfast.benchmarks.scenarios.gqa.description import describe_gqa
 from colorfast.benchmarks.scenarios.gqa.split import Split, SplitSettings, split_boxes
-from colorfast.benchmarks.scenarios.recipe import Recipe
-from colorfast.benchmarks.scenarios.scenario import Examples, Scenario
+from colorfast.benchmarks.scenarios.scenario_data import ScenarioData
 from colorfast.devices import to_device
 from colorfast.errors import UserError
+from colorfast.reports.description import Description
 from colorfast.seeding import generator
-from colorfast.settings import setting
+from colorfast.settings import declared, setting
 
 
-@dataclass(frozen=True, kw_only=True)
-class GqaNonstationary(SplitSettings, Recipe):
+class GqaNonstationary(SplitSettings, Scenario):
     """Name each box's colour, one object after another."""
 
     image_size: Annotated[int, Meta(ge=8, le=1024)] = setting(224, "Side of the square that a crop becomes.")
 
-    version = 1
-    split = SplitSettings
+    labels_are_colours = True
+    condition_privilege = "object identity"
+    has_fixed_split = True
     default_model = "resnet34"
     data_sets = ("gqa",)
     builtin_defaults: ClassVar[Mapping[str, object]] = {"image_size": 32, "batch_size": 10}
@@ -41,7 +42,15 @@ class GqaNonstationary(SplitSettings, Recipe):
         order = random.permutation(split.trained_objects)
         return [random.permutation(split.train[objects == item]) for item in order]
 
-    def load(self, data: Data, seed: int, device: torch.device, progress: bool) -> Scenario:
+    def describe(self, data: ScenarioData) -> Description:
+        return describe_gqa(list(data.test_sets), COLOURS)
+
+    @classmethod
+    def split_settings(cls) -> list[str]:
+        return list(declared(SplitSettings))
+
+    def load(self, request: LoadRequest) -> ScenarioData:
+        data, seed, _, progress = request
         with data.source(progress=progress) as source:
             store = open_store(source, self.image_size, progress=progress)
         split = split_boxes(store.boxes, self)
@@ -61,17 +70,18 @@ class GqaNonstationary(SplitSettings, Recipe):
             label_names=COLOURS,
             groups=split.object_of,
             group_names=split.object_names,
+            conditions=split.object_of,
         )
-        return Scenario(
+        return ScenarioData(
             examples=examples,
             experiences=self.arrange(split, seed),
             test_sets=test_sets,
+            validation_sets=split.validation,
             blind_baselines={name: labels.__getitem__ for name, labels in _blind_predictions(split, colours).items()},
             data=data.describe(store.fingerprint, len(store.boxes) + sum(store.dropped.values()) == FULL_BOXES),
         )
 
 
-@dataclass(frozen=True, kw_only=True)
 class GqaStationary(GqaNonstationary):
     """The same examples, shuffled."""
 

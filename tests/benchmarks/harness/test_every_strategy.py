@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import colorfast
-from colorfast.benchmarks.scenarios.scenario import Examples
+from colorfast.benchmarks.scenarios.examples import Examples
 from colorfast.errors import UserError
 from colorfast.strategies import STRATEGIES, Trainer
 from support import interrupted_and_resumed, same_files, tiny_mac_run, tiny_run

@@ -8,11 +8,11 @@ from safetensors.torch import load_file
 from torch.nn.functional import cross_entropy
 
 import colorfast
-from colorfast.benchmarks.scenarios.scenario import Examples
+from colorfast.benchmarks.scenarios.clevr.metrics import phase_metrics
+from colorfast.benchmarks.scenarios.examples import Examples
 from colorfast.cli import main
 from colorfast.errors import UserError
 from colorfast.models import SmacSettings, build_mac
-from colorfast.reports.metrics import phase_metrics
 from colorfast.seeding import generator
 from colorfast.settings import build
 from reference.literal_mac import LiteralMac, renamed
@@ -85,7 +85,7 @@ def test_the_record(run, solids):
     sizes = {"first_phase": 270, "train": 50, "a_before": 80, "a_after": 80, "b_before": 200, "b_after": 200}
     assert result["sizes"].items() >= sizes.items()
     assert (result["cost"]["train_examples"], result["first_phase"]["cost"]["train_examples"]) == (100, 540)
-    assert metrics == phase_metrics(run.counts, result["test_sets"])
+    assert metrics == phase_metrics(run.counts, ["a", "b"], ["a", "b"])
     assert (run.first_phase_curve.index.tolist(), run.curves.index.tolist()) == ([0, 270, 540], [0, 50, 100])
 
     function = {r["question_index"]: r["program"][-1]["function"] for r in records(solids, "valB")}

@@ -9,10 +9,10 @@ from filelock import FileLock
 from safetensors.torch import load_file
 
 import colorfast
-from colorfast.benchmarks.scenarios.scenario import Examples
+from colorfast.benchmarks.scenarios.examples import Examples
+from colorfast.benchmarks.scenarios.metrics import stream_metrics
 from colorfast.errors import UserError
 from colorfast.models import ClassifierSettings, build_classifier
-from colorfast.reports.metrics import run_metrics
 from reference import plain_training
 from support import TINY, TINY_MODEL, box, interrupted_and_resumed, same_files, tiny_run, tiny_scenario, write_gqa
 
@@ -41,7 +41,7 @@ def test_the_record(er_run, world):
     assert result["settings"].items() >= (TINY | {"memory": 7, "image_size": 32, "batch_norm": "update"}).items()
     assert result["sizes"] == {"train": train, "experiences": 6} | {k: len(v) for k, v in scenario.test_sets.items()}
     assert (result["cost"]["train_examples"], result["cost"]["memory_bytes"]) == (train, 7 * (3 * 32 * 32 + 1))
-    assert result["metrics"] == run_metrics(pd.read_csv(er_run.folder / "counts.csv"), result["test_sets"])
+    assert result["metrics"] == stream_metrics(pd.read_csv(er_run.folder / "counts.csv"), result["test_sets"])
     assert None not in result["metrics"].values()
     late = er_run.curves.index - np.arange(4) * train / 3
     assert ((late >= 0) & (late < TINY["batch_size"])).all()

@@ -7,7 +7,7 @@ from click.testing import CliRunner
 
 import colorfast
 from colorfast.benchmarks.harness.sweep.reproduce import RECIPES
-from colorfast.benchmarks.scenarios.scenario import Examples
+from colorfast.benchmarks.scenarios.examples import Examples
 from colorfast.cli import main
 from colorfast.errors import UserError
 from support import TINY, TINY_FEATURES, TINY_MAC, TINY_MODEL, same_files, tiny_scenario

@@ -1,0 +1,1 @@
+"""Long measurements of speed, scale, accuracy and resuming. They are commands, and not tests."""
