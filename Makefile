@@ -23,7 +23,7 @@ lint: install
 	$(BIN)/lint-imports
 
 speed: install
-	$(BIN)/python tests/speed.py $(if $(DATA),--data "$(DATA)")
+	$(BIN)/python -m colorfast.benchmarks.studies.speed $(if $(DATA),--data "$(DATA)")
 
 install: $(INSTALLED)
 

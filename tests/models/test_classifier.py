@@ -8,10 +8,10 @@ from avalanche.training import AGEM, GSS_greedy
 from safetensors.torch import save_file
 from torch.utils.data import TensorDataset
 
+from colorfast.benchmarks.studies.baselines.stock_pipeline import ResNet34
 from colorfast.errors import UserError
 from colorfast.models import ClassifierSettings, build_classifier
 from reference.plain_training import MEAN, STD
-from reference.stock_pipeline import ResNet34
 from support import TINY_MODEL
 
 

@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 from torch.nn.functional import cross_entropy
 from torch.utils.data import default_collate
 
+from colorfast.benchmarks.studies.baselines.literal_mac import LiteralMac, renamed
 from colorfast.models import MacSettings, Questions, SmacSettings, build_mac, inference_copy
-from reference.literal_mac import LiteralMac, renamed
 from support import relative_error
 
 SIZES = {"classes": 5, "vocabulary_size": 11, "feature_shape": (6, 3, 4)}

@@ -12,9 +12,9 @@ from PIL import ExifTags, Image
 from colorfast.benchmarks.data.catalog import find_data
 from colorfast.benchmarks.data.gqa import crop_store
 from colorfast.benchmarks.data.gqa import reader as gqa
+from colorfast.benchmarks.studies.baselines.stock_pipeline import Crops
 from colorfast.errors import UserError
 from reference.plain_training import MEAN, STD
-from reference.stock_pipeline import Crops
 from support import box, tiny_scenario, write_gqa
 
 pytestmark = pytest.mark.usefixtures("own_home")

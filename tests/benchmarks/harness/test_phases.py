@@ -10,12 +10,12 @@ from torch.nn.functional import cross_entropy
 import colorfast
 from colorfast.benchmarks.scenarios.clevr.metrics import phase_metrics
 from colorfast.benchmarks.scenarios.examples import Examples
+from colorfast.benchmarks.studies.baselines.literal_mac import LiteralMac, renamed
 from colorfast.cli import main
 from colorfast.errors import UserError
 from colorfast.models import SmacSettings, build_mac
 from colorfast.seeding import generator
 from colorfast.settings import build
-from reference.literal_mac import LiteralMac, renamed
 from support import (
     TINY_FEATURES,
     TINY_MAC,

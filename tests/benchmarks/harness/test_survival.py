@@ -18,10 +18,10 @@ from colorfast.benchmarks.data.clevr import feature_store
 from colorfast.benchmarks.data.gqa import crop_store
 from colorfast.benchmarks.data.images import decode_image
 from colorfast.benchmarks.harness.train import checkpoint, evaluation, forecast
+from colorfast.benchmarks.studies.kills import killed_and_resumed
 from colorfast.errors import Interrupted, UserError
 from colorfast.reports.collection import collect
 from colorfast.strategies import Trainer
-from kills import killed_and_resumed
 from support import TINY, TINY_MODEL, same_files, tiny_mac_scenario, tiny_run, tiny_scenario
 
 

@@ -9,7 +9,7 @@ from torch import nn
 
 import colorfast
 from colorfast.benchmarks.data.gqa.reader import COLOURS
-from reference.stock_pipeline import naive
+from colorfast.benchmarks.studies.baselines.stock_pipeline import naive
 from support import tiny_scenario
 
 
