@@ -1,7 +1,10 @@
 """Two accuracy studies of docs/results.md. They take many minutes, so they are not tests.
 
-python tests/accuracy.py STUDY [--data PATH] [--model NAME] [--seeds N] [--set KEY=VALUE]...
+python -m colorfast.benchmarks.studies.accuracy STUDY [--data PATH] [--model NAME] [--seeds N] [--set KEY=VALUE]...
 """
+
+from collections.abc import Iterator
+from typing import Any
 
 import click
 import pandas as pd
@@ -11,13 +14,15 @@ import colorfast
 SORTED, SHUFFLED = "gqa-nonstationary", "gqa-stationary"
 METRICS = ["seen", "novel_combination", "novel_object", "seen_balanced", "anytime", "forgetting", "bwt", "fwt"]
 
+type Sweeps = Iterator[tuple[str, list[str], int | list[int], dict[str, Any]]]  # scenario, strategies, seeds, settings
 
-def strategies(seeds):
+
+def strategies(seeds: int) -> Sweeps:
     yield SORTED, ["offline", "finetune", "agem", "er", "naive"], seeds, {}
     yield SHUFFLED, ["naive"], seeds, {}
 
 
-def batch_norm(seeds):
+def batch_norm(seeds: int) -> Sweeps:
     # A large validation share, and a new split for each seed, because the real sample is small.
     common = {"evaluate_on": "validation", "validation": 0.3, "eval_points": 1, "batch_norm": ["frozen", "update"]}
     for seed in range(seeds):
@@ -28,18 +33,20 @@ def batch_norm(seeds):
 STUDIES = {"strategies": strategies, "batch-norm": batch_norm}
 
 
-@click.command()
+@click.command(help=__doc__)
 @click.argument("study", type=click.Choice(list(STUDIES)))
 @click.option("--data", default="builtin")
 @click.option("--model")
 @click.option("--seeds", default=3)
 @click.option("--set", "overrides", multiple=True)
 @click.option("--out", default="runs")
-def main(study, seeds, overrides, **options):
-    given, results = dict(pair.split("=", 1) for pair in overrides), []
+def main(study: str, seeds: int, overrides: tuple[str, ...], **options: Any) -> None:
+    given = dict(pair.split("=", 1) for pair in overrides)
+    results = []
     for scenario, names, numbers, settings in STUDIES[study](seeds):
         done = colorfast.sweep(scenario, names, seeds=numbers, settings=settings | given, **options)
-        assert not done.failures, done.failures[0].error
+        if done.failures:
+            raise click.ClickException(f"{done.failures[0].plan.label} failed: {done.failures[0].error}")
         results += [run.result for run in done.runs]
     runs = pd.DataFrame([result | result["settings"] | result["metrics"] for result in results])
     scores = runs.groupby(["scenario", "strategy", "batch_norm"])[METRICS]

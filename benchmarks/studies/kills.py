@@ -1,85 +1,131 @@
 """Kill runs at random moments, from preparing to saving, and compare what they end with to an uninterrupted run.
 
-python tests/kills.py [--kills 50]
+python -m colorfast.benchmarks.studies.kills [CASE]... [--kills 50]
 """
 
 import os
 import random
+import signal
 import tempfile
+import threading
 import time
+from collections.abc import Callable
 from itertools import cycle
 from multiprocessing import get_context
+from multiprocessing.synchronize import Event
 from pathlib import Path
 
 import click
+from tqdm import tqdm
 
-import colorfast
 from colorfast.benchmarks.data.clevr import feature_store
 from colorfast.benchmarks.data.clevr import world as clevr_world
 from colorfast.benchmarks.data.gqa import crop_store
-from colorfast.benchmarks.data.gqa import world as gqa_world
+from colorfast.benchmarks.harness.plan.plan import Plan
 from colorfast.benchmarks.harness.train import checkpoint
-from support import same_files, tiny_mac_run, tiny_run
+from colorfast.benchmarks.studies.tiny_runs import (
+    run_quietly,
+    tiny_mac_plan,
+    tiny_plan,
+    write_gqa_world,
+    write_user_strategy,
+)
+from colorfast.reports.record import CHECKPOINT, load_run
 
-CASES = {
-    "agem": lambda data, out: tiny_run(data, out, "agem"),
-    "hypernet": lambda data, out: tiny_run(data, out, "hypernet", features="offline", feature_epochs=2),
-    "cogent": lambda data, out: tiny_mac_run(data, out, "agem"),
-    "cogent hypernet": lambda data, out: tiny_mac_run(data, out, "hypernet"),
+# From the data and a user's strategy file to the run.
+CASES: dict[str, Callable[[Path, Path], Plan]] = {
+    "agem": lambda data, file: tiny_plan(data, "agem"),
+    "user": lambda data, file: tiny_plan(data, str(file)),
+    "hypernet": lambda data, file: tiny_plan(data, "hypernet", features="offline", feature_epochs=2),
+    "cogent": lambda data, file: tiny_mac_plan(data, "agem"),
+    "cogent hypernet": lambda data, file: tiny_mac_plan(data, "hypernet"),
 }
+_COMPARED_FILES = ("weights.safetensors", "counts.csv", "predictions.csv")
+_NOTICES = "notices.txt"  # of all attempts, since a killed one takes its notes with it
 _CONTEXT = get_context("forkserver")  # so that no attempt spends its time importing
 _CONTEXT.set_forkserver_preload(["colorfast.benchmarks.harness.run.run"])
 
 
-def _attempt(case, data, folder, began):
-    os.environ["COLORFAST_HOME"] = str(folder / "home")
-    checkpoint.SECONDS_BETWEEN_SAVES = 0.05
-    crop_store._IMAGES_IN_FLIGHT = feature_store._IMAGES_AT_A_TIME = 8
-    began.set()
-    CASES[case](data, folder / "runs")
+def killed_and_resumed(case: str, data: Path, folder: Path, seed: int, most: int) -> tuple[list[str], bool]:
+    """For each kill, what it left; and whether the run ended as an uninterrupted one, without ever starting again."""
+    file = write_user_strategy(folder)
+    seconds = _run(case, data, file, folder / "whole", patience=None)
+    assert seconds
+    moments = random.Random(seed)
+    kills: list[str] = []
+    while True:
+        patience = moments.uniform(0, seconds / 2) if len(kills) < most else None
+        if _run(case, data, file, folder / "killed", patience):
+            break
+        kills.append(_unfinished_files(folder / "killed"))
+    [whole] = map(load_run, folder.glob("whole/runs/*"))
+    [killed] = map(load_run, folder.glob("killed/runs/*"))
+    is_same = all((whole.folder / name).read_bytes() == (killed.folder / name).read_bytes() for name in _COMPARED_FILES)
+    return kills, is_same and whole.metrics == killed.metrics and not _notices(folder, "started again")
 
 
-def _run(case, data, folder, patience=None):
+def _run(case: str, data: Path, file: Path, folder: Path, patience: float | None) -> float | None:
     """The seconds that it took, or None if it was killed."""
-    process = _CONTEXT.Process(target=_attempt, args=(case, data, folder, began := _CONTEXT.Event()))
+    folder.mkdir(exist_ok=True)
+    began = _CONTEXT.Event()
+    process = _CONTEXT.Process(target=_attempt, args=(case, data, file, folder, began))
     process.start()
-    assert began.wait(120)
+    has_begun = began.wait(120)
     started = time.perf_counter()
-    process.join(patience)
+    process.join(patience if has_begun else 0)
     process.kill()
     process.join()
-    assert process.exitcode in (0, -9)
+    if not has_begun or process.exitcode not in (0, -signal.SIGKILL):
+        raise click.ClickException(f"An attempt at {case} failed, with exit status {process.exitcode}.")
     return None if process.exitcode else time.perf_counter() - started
 
 
-def killed_and_resumed(case, data, folder, seed, most):
-    """For each kill, what it left; and whether the files are those of an uninterrupted run."""
-    seconds, moments, kills = _run(case, data, folder / "whole"), random.Random(seed), []
-    while not _run(case, data, folder / "killed", moments.uniform(0, seconds / 2) if len(kills) < most else None):
-        left = [
-            path for path in folder.glob("killed/**/*") if path.suffix == ".partial" or path.name == "checkpoint.pt"
-        ]
-        kills.append(", ".join(sorted({path.name.partition("-")[0] for path in left})) or "nothing unfinished")
-    [whole], [killed] = (map(colorfast.load_run, folder.glob(f"{name}/runs/*")) for name in ("whole", "killed"))
-    return kills, same_files(whole, killed) and whole.metrics == killed.metrics
+def _attempt(case: str, data: Path, file: Path, folder: Path, began: Event) -> None:
+    os.environ["COLORFAST_HOME"] = str(folder / "home")
+    checkpoint.SECONDS_BETWEEN_SAVES = 0.05
+    checkpoint._MOST_TIME_SAVING = 1.0  # or so short a run would save only once
+    crop_store._IMAGES_IN_FLIGHT = 8
+    feature_store._IMAGES_AT_A_TIME = 8
+    tqdm.set_lock(threading.RLock())  # the default is a semaphore, which a killed process would leak
+    began.set()
+    with (folder / _NOTICES).open("a") as notices:
+        run_quietly(CASES[case](data, file), folder / "runs", tell=lambda line: print(line, file=notices, flush=True))
 
 
-@click.command()
+def _unfinished_files(folder: Path) -> str:
+    paths = [path for path in folder.rglob("*") if path.suffix == ".partial" or path.name == CHECKPOINT]
+    return ", ".join(sorted({path.name.partition("-")[0] for path in paths})) or "nothing unfinished"
+
+
+def _notices(folder: Path, phrase: str) -> list[str]:
+    return [line for line in (folder / "killed" / _NOTICES).read_text().splitlines() if phrase in line]
+
+
+@click.command(help=__doc__)
+@click.argument("cases", nargs=-1, type=click.Choice(list(CASES)))
 @click.option("--kills", "wanted", default=50)
-def main(wanted):
+def main(cases: tuple[str, ...], wanted: int) -> None:
+    cases = cases or tuple(CASES)
     with tempfile.TemporaryDirectory() as name:
-        root, kills = Path(name), 0
-        gqa_world.write_world(root / "gqa", train_images=150, val_images=100)
+        root = Path(name)
+        write_gqa_world(root / "gqa")
         clevr_world.write_world("cogent", root / "cogent", {"trainA": 60, "valA": 8, "valB": 50}, progress=False)
-        for seed, case in enumerate(cycle(CASES)):
+        total = 0
+        for seed, case in enumerate(cycle(cases)):
             data = root / ("cogent" if "cogent" in case else "gqa")
-            own, is_same = killed_and_resumed(case, data, root / str(seed), seed, most=12)
-            click.echo(f"{case}: {'the same' if is_same else 'DIFFERENT'} after {len(own)} kills, which left: {own}")
+            folder = root / str(seed)
+            kills, is_same = killed_and_resumed(case, data, folder, seed, most=12)
+            resumed = len(_notices(folder, "Resuming after"))
+            verdict = "the same" if is_same else "DIFFERENT"
+            click.echo(f"{case}: {verdict} after {len(kills)} kills and {resumed} resumes. The kills left: {kills}")
             if not is_same:
+                for notice in _notices(folder, "started again"):
+                    click.echo(notice)
                 raise SystemExit(1)
-            if (kills := kills + len(own)) >= wanted:
+            total += len(kills)
+            if total >= wanted and seed + 1 >= len(cases):
                 break
-    click.echo(f"{kills} kills, and every result is the same.")
+    click.echo(f"{total} kills, and every result is the same.")
 
 
 if __name__ == "__main__":

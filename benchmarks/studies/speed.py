@@ -1,22 +1,23 @@
 """Time what users wait for, each beside its plain baseline. All of it takes about an hour on two cores.
 
-python tests/speed.py [PART]... [--data GQA_FOLDER] [--device D]
+python -m colorfast.benchmarks.studies.speed [PART]... [--data GQA_FOLDER] [--device D]
 """
 
-import os
 import tempfile
 from pathlib import Path
-from types import SimpleNamespace
+from typing import Any
 
 import click
 
-from timings import commands, gqa, mac, steps
+from colorfast.benchmarks.studies.timings import commands, gqa, mac, safeguards, steps
+from colorfast.benchmarks.studies.timings.turns import Options
 
 PARTS = {
     "start": commands.start,
     "prepare": commands.prepare,
     "report": commands.report,
-    "checkpoint": steps.checkpoints,
+    "checkpoint": safeguards.checkpoints,
+    "identity": safeguards.identity,
     "frozen": steps.frozen,
     "strategies": steps.strategies,
     "arithmetic": steps.arithmetic,
@@ -35,11 +36,10 @@ PARTS = {
 @click.option("--scale", default=1.0, help="Multiplies the number of examples. A GPU needs 20 or more.")
 @click.option("--set", "settings", multiple=True, metavar="KEY=VALUE", help="For colorfast's GQA runs.")
 @click.option("--stock-workers", default=0, help="Loader processes for stock Avalanche. On two cores they slow it.")
-def main(parts, **options):
-    os.environ["PYTHONPATH"] = os.pathsep.join([str(Path(__file__).parent), os.environ.get("PYTHONPATH", "")])
+def main(parts: tuple[str, ...], **options: Any) -> None:
     for name in parts or PARTS:
         with tempfile.TemporaryDirectory() as folder:
-            PARTS[name](SimpleNamespace(folder=Path(folder), **options))
+            PARTS[name](Options(folder=Path(folder), **options))
 
 
 if __name__ == "__main__":

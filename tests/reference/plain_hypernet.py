@@ -5,10 +5,7 @@ from copy import deepcopy
 import torch
 from torch.nn.functional import cross_entropy
 
-
-def generate(theta, embedding):
-    w1, b1, w2, b2, w3, b3 = theta
-    return w3 @ (w2 @ (w1 @ embedding + b1).relu() + b2).relu() + b3
+from colorfast.benchmarks.studies.baselines.plain_hypernet import generate, penalty
 
 
 def classify(weights, shapes, features):
@@ -16,12 +13,6 @@ def classify(weights, shapes, features):
         matrix, bias, weights = weights.split([outputs * inputs, outputs, len(weights) - outputs * (inputs + 1)])
         features = matrix.view(outputs, inputs) @ (features.relu() if depth else features) + bias
     return features
-
-
-def penalty(theta, embeddings, snapshots):
-    return sum((generate(theta, e) - old).square().sum() for e, old in zip(embeddings, snapshots, strict=True)) / len(
-        embeddings
-    )
 
 
 def train(theta, embeddings, shapes, experiences, *, beta, lr, batch_size):

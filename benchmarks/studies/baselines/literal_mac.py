@@ -3,8 +3,11 @@
 The misprints are corrected and padding is masked. It is the oracle of the tests and the baseline of the speed runs.
 """
 
+from collections.abc import Mapping
+from typing import Any, Self
+
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 # The product's name for each layer that it calls otherwise.
@@ -16,23 +19,26 @@ NAMES = {
 }  # fmt: skip
 
 
-def renamed(tensors, d):
+def renamed(tensors: Mapping[str, Tensor], d: int) -> dict[str, Tensor]:
     """The product's weights, or gradients, under this module's names."""
-    own = {}
+    result: dict[str, Tensor] = {}
     for name, tensor in tensors.items():
         if name.startswith("step_questions."):
-            own |= {f"U.{i}.{name.partition('.')[2]}": block for i, block in enumerate(tensor.split(d))}
+            result |= {f"U.{i}.{name.partition('.')[2]}": block for i, block in enumerate(tensor.split(d))}
         else:
             prefix = next((prefix for prefix in NAMES if name.startswith(prefix)), "")
-            own[NAMES.get(prefix, "") + name.removeprefix(prefix)] = tensor
-    return own
+            result[NAMES.get(prefix, "") + name.removeprefix(prefix)] = tensor
+    return result
 
 
 class LiteralMac(nn.Module):
-    def __init__(self, settings, classes, vocabulary_size, feature_shape):
+    def __init__(self, settings: Any, classes: int, vocabulary_size: int, feature_shape: tuple[int, int, int]) -> None:
+        """`settings` are `SmacSettings` or `MacSettings`."""
         super().__init__()
-        d, (channels, height, width) = settings.dim, feature_shape
-        self.settings, self.simple = settings, not hasattr(settings, "memory_gate")
+        d = settings.dim
+        channels, height, width = feature_shape
+        self.settings = settings
+        self.simple = not hasattr(settings, "memory_gate")
         self.stem = nn.Sequential(
             nn.Conv2d(channels, d, 3, padding=1), nn.ELU(), nn.Conv2d(d, d, 3, padding=1), nn.ELU()
         )
@@ -55,12 +61,12 @@ class LiteralMac(nn.Module):
         self.output = nn.Sequential(nn.Linear(3 * d, d), nn.ELU(), nn.Linear(d, classes))
 
     @classmethod
-    def like(cls, model, settings, **sizes):
-        literal = cls(settings, **sizes).to(model.first_control)
+    def like(cls, model: nn.Module, settings: Any, **sizes: Any) -> Self:
+        literal = cls(settings, **sizes).to(model.get_parameter("first_control"))
         literal.load_state_dict(renamed(model.state_dict(), settings.dim))
         return literal
 
-    def forward(self, features, words, lengths):
+    def forward(self, features: Tensor, words: Tensor, lengths: Tensor) -> Tensor:
         """`features` has one map for each question."""
         k = self.stem(features).flatten(2).transpose(1, 2).contiguous()
         if self.positions is not None:
@@ -76,7 +82,8 @@ class LiteralMac(nn.Module):
             q.new_ones(2, len(q), len(self.c0)), self.settings.dropout, self.training
         )
         cs, ms = [self.c0 * c_mask], [self.m0 * m_mask]
-        self.word_attention, self.image_attention = [], []
+        self.word_attention: list[Tensor] = []
+        self.image_attention: list[Tensor] = []
         for U in self.U:
             c, m, q_i = cs[-1], ms[-1], U(q)
             cq = self.W_cq(c) + q_i if self.simple else self.W_cq(torch.cat([c, q_i], 1))  # c1

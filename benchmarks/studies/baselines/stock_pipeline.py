@@ -8,9 +8,11 @@ reservoir that follows every step; the template, the loaders and A-GEM's project
 
 import json
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from time import perf_counter
 from types import SimpleNamespace
+from typing import Any, Self
 
 import torch
 import torchvision
@@ -23,7 +25,7 @@ from avalanche.training import Naive
 from avalanche.training.plugins import AGEMPlugin, EvaluationPlugin
 from PIL import Image
 from safetensors.torch import load_file
-from torch import nn
+from torch import Tensor, nn
 from torch.utils.data import DataLoader, Subset, default_collate
 from torchvision import transforms
 
@@ -33,9 +35,10 @@ from colorfast.seeding import generator
 class Crops(torch.utils.data.Dataset):
     """Boxes named "image id/object id", cut from the JPEGs of a GQA folder."""
 
-    def __init__(self, folder, ids, labels, size):
-        self.folder, self.labels = Path(folder), labels
-        graphs = {}
+    def __init__(self, folder: str | Path, ids: Sequence[str], labels: Sequence[int], size: int) -> None:
+        self.folder = Path(folder)
+        self.labels = labels
+        graphs: dict[str, Any] = {}
         for part in ("train", "val"):
             graphs |= json.loads((self.folder / f"{part}_sceneGraphs.json").read_text())
         self.boxes = [(image, graphs[image]["objects"][item]) for image, item in (name.split("/") for name in ids)]
@@ -47,10 +50,10 @@ class Crops(torch.utils.data.Dataset):
             ]
         )
 
-    def __len__(self):
+    def __len__(self) -> int:
         return len(self.boxes)
 
-    def __getitem__(self, index):
+    def __getitem__(self, index: int) -> tuple[Tensor, int]:
         image_id, box = self.boxes[index]
         image = Image.open(self.folder / "images" / f"{image_id}.jpg").convert("RGB")
         right, bottom = min(box["x"] + box["w"], image.width), min(box["y"] + box["h"], image.height)
@@ -60,39 +63,44 @@ class Crops(torch.utils.data.Dataset):
 class ResNet34(torchvision.models.ResNet):
     """With BatchNorm's statistics frozen."""
 
-    def __init__(self):
+    def __init__(self) -> None:
         super().__init__(torchvision.models.resnet.BasicBlock, [3, 4, 6, 3], num_classes=25)
 
-    def train(self, mode=True):
+    def train(self, mode: bool = True) -> Self:
         return super().train(False)
 
 
 class Stream(SupervisedPlugin):
     """Follows the stream: fills the reservoir, and tests along the way."""
 
-    def __init__(self, job, crops):
+    def __init__(self, job: SimpleNamespace, crops: Crops) -> None:
         super().__init__()
-        self.job, self.crops, self.rows = job, crops, [row for rows in job.experiences for row in rows]
-        self.memory, self.trained, self.tested = [], 0, 0
-        self.keeping, self.reading = generator(job.seed, "reservoir"), generator(job.seed, "replay")
+        self.job = job
+        self.crops = crops
+        self.rows = [row for rows in job.experiences for row in rows]
+        self.memory: list[int] = []
+        self.trained = 0
+        self.tested = 0
+        self.keeping = generator(job.seed, "reservoir")
+        self.reading = generator(job.seed, "replay")
 
-    def sample(self):
+    def sample(self) -> list[Tensor]:
         slots = self.reading.choice(len(self.memory), min(self.job.batch_size, len(self.memory)), replace=False)
         return default_collate([(*self.crops[self.memory[slot]], 0) for slot in slots])
 
     @torch.inference_mode()
-    def test(self, strategy, rows):
+    def test(self, strategy: Naive, rows: list[int]) -> list[int]:
         self.tested += len(rows)
         loader = DataLoader(Subset(self.crops, rows), self.job.batch_size, **self.job.loader)
         return [label for x, _ in loader for label in strategy.model(x.to(strategy.device)).argmax(1).tolist()]
 
-    def before_training(self, strategy, **kwargs):
+    def before_training(self, strategy: Naive, **kwargs: Any) -> None:
         self.test(strategy, self.job.test)
 
-    def before_training_iteration(self, strategy, **kwargs):
+    def before_training_iteration(self, strategy: Naive, **kwargs: Any) -> None:
         self.arriving = len(strategy.mb_y)
 
-    def after_training_iteration(self, strategy, **kwargs):
+    def after_training_iteration(self, strategy: Naive, **kwargs: Any) -> None:
         point = self.trained * self.job.eval_points // len(self.rows)
         for row in self.rows[self.trained : self.trained + self.arriving]:
             self.trained += 1
@@ -103,31 +111,40 @@ class Stream(SupervisedPlugin):
         if self.trained * self.job.eval_points // len(self.rows) > point:
             self.predicted = self.test(strategy, self.job.test)
 
-    def after_training_exp(self, strategy, **kwargs):
+    def after_training_exp(self, strategy: Naive, **kwargs: Any) -> None:
         self.test(strategy, self.job.around[strategy.experience.current_experience])
 
 
 class Replay(SupervisedPlugin):
-    def __init__(self, stream):
+    def __init__(self, stream: Stream) -> None:
         super().__init__()
         self.stream = stream
 
-    def before_training_iteration(self, strategy, **kwargs):
+    def before_training_iteration(self, strategy: Naive, **kwargs: Any) -> None:
         if self.stream.memory:
             pairs = zip(strategy.mbatch, self.stream.sample(), strict=True)
-            strategy.mbatch = [torch.cat([own, stored.to(own.device)]) for own, stored in pairs]
+            strategy.mbatch = [torch.cat([new, stored.to(new.device)]) for new, stored in pairs]
 
 
 class Agem(AGEMPlugin):
-    def __init__(self, stream):
+    def __init__(self, stream: Stream) -> None:
         super().__init__(0, 0)
-        self.buffers, self.sample_from_memory = stream.memory, stream.sample
+        self.buffers = stream.memory
+        self.sample_from_memory = stream.sample
 
-    def after_training_exp(self, strategy, **kwargs):
+    def after_training_exp(self, strategy: Naive, **kwargs: Any) -> None:
         pass
 
 
-def naive(model, *, lr, batch_size, device, plugins=(), metrics=()):
+def naive(
+    model: nn.Module,
+    *,
+    lr: float,
+    batch_size: int,
+    device: str,
+    plugins: Sequence[SupervisedPlugin] = (),
+    metrics: Sequence[Any] = (),
+) -> Naive:
     return Naive(
         model=model,
         optimizer=torch.optim.Adam(model.parameters(), lr),
@@ -140,13 +157,15 @@ def naive(model, *, lr, batch_size, device, plugins=(), metrics=()):
     )
 
 
-def run(job):
-    crops, model = Crops(job.folder, job.ids, job.labels, job.image_size), ResNet34()
+def run(job: SimpleNamespace) -> dict[str, Any]:
+    crops = Crops(job.folder, job.ids, job.labels, job.image_size)
+    model = ResNet34()
     model.load_state_dict(load_file(job.weights))
     attributes = [DataAttribute(crops.labels, "targets"), TaskLabels([0] * len(crops))]
     dataset = TaskAwareSupervisedClassificationDataset([crops], data_attributes=attributes)
     stream = Stream(job, crops)
-    plugins = [stream, *{"naive": [], "er": [Replay(stream)], "agem": [Agem(stream)]}[job.strategy]]
+    methods: dict[str, list[SupervisedPlugin]] = {"naive": [], "er": [Replay(stream)], "agem": [Agem(stream)]}
+    plugins = [stream, *methods[job.strategy]]
     strategy = naive(
         model.to(job.device).eval(), lr=job.lr, batch_size=job.batch_size, device=job.device, plugins=plugins
     )

@@ -5,8 +5,9 @@ import os
 import shutil
 from pathlib import Path
 
-from timings.gqa import photographs
-from timings.turns import cli, python, show
+from colorfast.benchmarks.studies.timings.gqa import photographs
+from colorfast.benchmarks.studies.timings.turns import Options, apart, cli, python, show
+from colorfast.benchmarks.studies.tiny_runs import run_quietly, tiny_plan, write_gqa_world
 
 PLAIN_PREPARE = """
 import json, pathlib, sys
@@ -38,32 +39,39 @@ seaborn.relplot(curves, kind="line", x="position", y="accuracy", hue="strategy",
 """
 
 
-def start(options):
-    for words, libraries in ((["--help"], "click"), (["list"], "avalanche.training, timm")):
-        pairs = [(python("-c", f"import {libraries}")[0], cli(*words)) for _ in range(options.rounds)]
-        show(f"{words[0]}, against importing {libraries}", pairs)
+def start(options: Options) -> None:
+    for command, libraries in (("--help", "click"), ("list", "avalanche.training, timm")):
+        pairs = [(python("-c", f"import {libraries}").seconds, cli(command)) for _ in range(options.rounds)]
+        show(f"{command}, against importing {libraries}", pairs)
 
 
-def prepare(options):
-    data, pairs = photographs(options), []
+def prepare(options: Options) -> None:
+    data = photographs(options)
+    pairs = []
     for turn in range(options.rounds):
-        plain, _ = python("-c", PLAIN_PREPARE, data, options.folder / "crops")
-        empty = os.environ | {"COLORFAST_HOME": str(options.folder / str(turn))}
-        pairs.append((plain, cli("data", "prepare", "gqa", "--data", data, env=empty)))
+        plain = python("-c", PLAIN_PREPARE, data, options.folder / "crops").seconds
+        empty_home = os.environ | {"COLORFAST_HOME": str(options.folder / str(turn))}
+        pairs.append((plain, cli("data", "prepare", "gqa", "--data", data, env=empty_home)))
     show("data prepare, against a loop that stores the crops", pairs)
 
 
-def report(options):
-    stored = next((Path(__file__).parents[1] / "reports/format-1").glob("gqa*"))
+def report(options: Options) -> None:
+    stored = apart(_tiny_run, options.folder)
     result = json.loads((stored / "result.json").read_bytes())
     for runs in (6, 200):
         folder = options.folder / str(runs)
         for number in range(runs):
             copy = shutil.copytree(stored, folder / str(number))
-            own = {"strategy": f"method{number % 3}", "seed": number // 3}
-            (copy / "result.json").write_text(json.dumps(result | own))
-        pairs = [
-            (python("-c", PLAIN_REPORT, folder, f"{folder}.svg")[0], cli("report", folder, "--out", f"{folder}.html"))
-            for _ in range(options.rounds)
-        ]
+            identity = result["identity"] | {"digest": str(number)}
+            changes = {"strategy": f"method{number % 3}", "seed": number // 3, "identity": identity}
+            (copy / "result.json").write_text(json.dumps(result | changes))
+        pairs = []
+        for _ in range(options.rounds):
+            plain = python("-c", PLAIN_REPORT, folder, f"{folder}.svg").seconds
+            pairs.append((plain, cli("report", folder, "--out", f"{folder}.html")))
         show(f"report of {runs} runs, against their curves alone", pairs)
+
+
+def _tiny_run(folder: Path) -> Path:
+    os.environ["COLORFAST_HOME"] = str(folder / "home")
+    return run_quietly(tiny_plan(write_gqa_world(folder / "data"), "er"), folder / "runs").folder

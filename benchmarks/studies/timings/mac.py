@@ -4,134 +4,164 @@ The features and words are random, with CLEVR's shapes, its ten questions to an 
 Both sides read from memory and flush denormals.
 """
 
+from collections.abc import Sequence
 from contextlib import nullcontext
-from dataclasses import replace
 from types import SimpleNamespace
+from typing import Any
 
 import click
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from colorfast import runtime
-from colorfast.benchmarks.harness.plan.plan import QUESTION_MODELS
-from colorfast.benchmarks.harness.train.evaluation import EvaluationSettings, predict
+from colorfast.benchmarks.harness.train.evaluation import EvaluationSettings
+from colorfast.benchmarks.harness.train.testing import answers_of, logits_of
 from colorfast.benchmarks.scenarios.clevr.inputs import QuestionInputs, shuffle_in_groups
 from colorfast.benchmarks.scenarios.clevr.scenarios import Cogent
-from colorfast.benchmarks.scenarios.scenario import Examples, FirstPhase, Scenario
-from colorfast.models import build_mac, inference_copy
-from colorfast.strategies import STRATEGIES, Finetune, Naive, Trainer, TrainerSettings
-from reference.literal_mac import LiteralMac
-from timings.steps import Stopwatch
-from timings.turns import apart, seconds, show
+from colorfast.benchmarks.scenarios.examples import Examples
+from colorfast.benchmarks.scenarios.scenario_data import FirstPhase, ScenarioData
+from colorfast.benchmarks.studies.baselines.literal_mac import LiteralMac
+from colorfast.benchmarks.studies.timings.short_runs import Stopwatch, configured
+from colorfast.benchmarks.studies.timings.turns import Options, apart, seconds, show
+from colorfast.models import MacSettings, Questions, SmacSettings, build_mac, inference_copy
+from colorfast.strategies import STRATEGIES, Naive, Strategy, Trainer, TrainerSettings
 
-SIZES = {"classes": 28, "vocabulary_size": 90, "feature_shape": (1024, 14, 14)}
-IMAGES, BATCH = 400, 64
+SIZES: dict[str, Any] = {"classes": 28, "vocabulary_size": 90, "feature_shape": (1024, 14, 14)}
+IMAGES = 400
+BATCH = 64
 COMPARED = ("naive", "finetune", "er", "agem", "lwf")
+_DEFAULTS: dict[str, Any] = dict(Cogent.defaults)
+
+type Rates = dict[str, float]  # for each kind of work, the seconds for one question
 
 
 class Literal(nn.Module):
-    def __init__(self, literal):
+    def __init__(self, literal: LiteralMac) -> None:
         super().__init__()
         self.literal = literal
 
-    def forward(self, x):
+    def forward(self, x: Questions) -> Tensor:
         return self.literal(x.features[x.image_of].contiguous(), x.words, x.lengths)
+
+
+def random_questions(random: np.random.Generator) -> Examples:
+    image = np.repeat(np.arange(IMAGES), 10)
+    # A mean of 18.4 words, from 5 to 43.
+    lengths = random.gamma(6, 18.4 / 6, len(image)).round().clip(5, 43)
+    words = random.integers(1, 90, (len(image), 43)) * (np.arange(43) < lengths[:, None])
+    maps = random.standard_normal((IMAGES, 14, 14, 1024), np.float32).clip(0).astype(np.float16)
+    table: Any = SimpleNamespace(image=image, words=words, first_images=np.array([0, IMAGES]))
+    store: Any = SimpleNamespace(maps=maps)
+    return Examples(
+        inputs=QuestionInputs(table, [store]),
+        bytes_each=maps[0].nbytes,
+        labels=random.integers(SIZES["classes"], size=len(image)),
+        label_names=[str(label) for label in range(SIZES["classes"])],
+        groups=np.zeros(len(image), int),
+        group_names=["all"],
+        images=image,
+    )
 
 
 class Side:
     """One side's model, and the seconds that it takes for each question."""
 
-    def __init__(self, options, name, is_literal):
+    def __init__(self, options: Options, name: str, is_literal: bool) -> None:
         torch.set_flush_denormal(True)
-        torch.backends.cudnn.allow_tf32 = False
-        self.device, self.is_literal, settings = (
-            runtime.choose_device(options.device),
-            is_literal,
-            QUESTION_MODELS[name](),
-        )
-        self.model = build_mac(settings, **SIZES).to(self.device)
+        if is_literal:  # colorfast's side has its run's switches
+            torch.backends.cudnn.allow_tf32 = False
+        self.device = runtime.choose_device(options.device)
+        self.is_literal = is_literal
+        self.scale = options.scale
+        settings = MacSettings() if name == "mac" else SmacSettings()
+        self.model: nn.Module = build_mac(settings, **SIZES).to(self.device)
         if is_literal:
             self.model = Literal(LiteralMac.like(self.model, settings, **SIZES))
-        random, image = np.random.default_rng(0), np.repeat(np.arange(IMAGES), 10)
-        # A mean of 18.4 words, from 5 to 43.
-        lengths = random.gamma(6, 18.4 / 6, len(image)).round().clip(5, 43)
-        words = random.integers(1, 90, (len(image), 43)) * (np.arange(43) < lengths[:, None])
-        maps = random.standard_normal((IMAGES, 14, 14, 1024), np.float32).clip(0).astype(np.float16)
-        table = SimpleNamespace(image=image, words=words, first_images=np.array([0, IMAGES]))
-        self.examples = Examples(
-            inputs=QuestionInputs(table, [SimpleNamespace(maps=maps)]),
-            labels=random.integers(28, size=len(image)),
-            images=image,
-            **dict.fromkeys(["bytes_each", "ids", "pictures", "label_names", "groups", "group_names"]),
-        )
-        self.grouped, self.ungrouped = (shuffle_in_groups(image, size, random) for size in (Cogent.image_group, 1))
-        self.scale = options.scale
+        random = np.random.default_rng(0)
+        self.examples = random_questions(random)
+        assert self.examples.images is not None
+        self.grouped = shuffle_in_groups(self.examples.images, Cogent.image_group, random)
+        self.ungrouped = shuffle_in_groups(self.examples.images, 1, random)
 
-    def rows(self, order, steps):
+    def rows(self, order: np.ndarray, steps: int) -> np.ndarray:
         return np.resize(order, max(1, round(steps * self.scale)) * BATCH)
 
-    def training(self, rows, plugin):
+    def training(self, rows: np.ndarray, plugin: Strategy) -> float:
         """After a first phase, which fills any memory and gives any teacher."""
         first = FirstPhase(self.grouped, self.grouped[:0], "")
+        watch = configured(Stopwatch)
         trainer = Trainer(
-            model=self.model, examples=self.examples, settings=TrainerSettings(lr=1e-4, batch_size=BATCH, clip=10),
-            plugins=[plugin, watch := Stopwatch()], seed=0, device=self.device, first_phase_rows=first.rows,
-        )  # fmt: skip
+            model=self.model,
+            examples=self.examples,
+            settings=TrainerSettings(lr=1e-4, batch_size=BATCH, clip=10),
+            plugins=[plugin, watch],
+            seed=0,
+            device=self.device,
+            first_phase_rows=first.rows,
+        )
         if self.is_literal:
             trainer.optimizer = torch.optim.Adam(self.model.parameters(), 1e-4)
-        scenario = Scenario(examples=self.examples, experiences=[rows], test_sets={}, blind_baselines={}, data={})
-        trainer.train(replace(scenario, first_phase=first).benchmark.train_stream)
+        data = ScenarioData(examples=self.examples, experiences=[rows], test_sets={}, first_phase=first)
+        trainer.train(data.benchmark.train_stream)
         return watch.each / BATCH
 
-    def testing(self, rows):
-        size = BATCH if self.is_literal else Cogent.defaults["eval_batch_size"]
-        return seconds(lambda: predict(self.model, self.examples, rows, size, self.device), self.device) / len(rows)
+    def testing(self, rows: np.ndarray) -> float:
+        size = BATCH if self.is_literal else _DEFAULTS["eval_batch_size"]
+
+        def predict() -> np.ndarray:
+            return answers_of(logits_of(inference_copy(self.model), self.examples, rows, size, self.device))
+
+        return seconds(predict, self.device) / len(rows)
 
 
-def measure(options, name, is_literal, strategies):
+def measure(options: Options, name: str, is_literal: bool, strategies: Sequence[str]) -> tuple[Rates, np.ndarray]:
     with nullcontext() if is_literal else runtime.fast_and_repeatable():
-        side, in_order = Side(options, name, is_literal), np.arange(10 * IMAGES)
+        side = Side(options, name, is_literal)
+        in_order = np.arange(10 * IMAGES)
         with torch.no_grad():
             logits = inference_copy(side.model)(side.examples.inputs(in_order[:BATCH], side.device)).cpu().numpy()
         more = 1 if is_literal else 8  # so that both sides take about as long
-        side.training(side.rows(side.grouped[::-1], 1 if is_literal else 3), Naive())  # until the heap stops growing
-        times = {"training": side.training(side.rows(side.grouped, 2 * more), Naive())}
-        times["evaluation"] = side.testing(side.rows(in_order, 2 * more))
+        # Until the heap stops growing:
+        side.training(side.rows(side.grouped[::-1], 1 if is_literal else 3), configured(Naive))
+        rates = {"training": side.training(side.rows(side.grouped, 2 * more), configured(Naive))}
+        rates["evaluation"] = side.testing(side.rows(in_order, 2 * more))
         for strategy in strategies:
-            plugin = Finetune(finetune_epochs=1) if strategy == "finetune" else STRATEGIES[strategy]()
-            times[strategy] = side.training(side.rows(side.ungrouped, 1 if is_literal else 2), plugin)
-    return times, logits
+            settings = {"finetune_epochs": 1} if strategy == "finetune" else {}
+            plugin = configured(STRATEGIES[strategy], **settings)
+            rates[strategy] = side.training(side.rows(side.ungrouped, 1 if is_literal else 2), plugin)
+    return rates, logits
 
 
-def compare(options, name, strategies=()):
-    rounds = [[apart(measure, options, name, own, strategies) for own in (True, False)] for _ in range(options.rounds)]
-    (_, theirs), (_, ours) = rounds[0]
-    click.echo(f"  The logits differ by {np.linalg.norm(theirs - ours) / np.linalg.norm(theirs):.1e} of their norm.")
-    pairs = [[times for times, _ in sides] for sides in rounds]
-    for work in pairs[0][0]:
-        show(
-            f"{name}, {work}{' in the second phase' * (work in strategies)}",
-            [[own[work] for own in two] for two in pairs],
-        )
-    return pairs
+def compare(options: Options, name: str, strategies: Sequence[str] = ()) -> list[tuple[Rates, Rates]]:
+    rounds = []
+    for _ in range(options.rounds):
+        their_rates, their_logits = apart(measure, options, name, True, strategies)
+        our_rates, our_logits = apart(measure, options, name, False, strategies)
+        rounds.append((their_rates, our_rates))
+    difference = np.linalg.norm(their_logits - our_logits) / np.linalg.norm(their_logits)
+    click.echo(f"  The logits differ by {difference:.1e} of their norm.")
+    for work in our_rates:
+        label = f"{name}, {work} in the second phase" if work in strategies else f"{name}, {work}"
+        show(label, [(theirs[work], ours[work]) for theirs, ours in rounds])
+    return rounds
 
 
-def mac(options):
+def mac(options: Options) -> None:
     compare(options, "mac")
 
 
-def smac(options):
-    """The comparison would take the literal side months, so it is these rates times the full data's counts."""
-
-    def whole(times, first_phases):
-        train_a, validation, tuning, tested = 630_000, 70_000, 30_000, 270_000
-        epochs, points = Cogent.defaults["epochs"], EvaluationSettings.eval_points + 1
-        first = epochs * train_a * times["training"] + (epochs + 1) * validation * times["evaluation"]
-        second = [
-            Cogent.finetune_epochs * tuning * times[own] + points * tested * times["evaluation"] for own in COMPARED
-        ]
-        return first_phases * first + sum(second)
-
-    pairs = [(whole(theirs, len(COMPARED)), whole(ours, 1)) for theirs, ours in compare(options, "smac", COMPARED)]
+def smac(options: Options) -> None:
+    rounds = compare(options, "smac", COMPARED)
+    pairs = [(_projected(theirs, len(COMPARED)), _projected(ours, 1)) for theirs, ours in rounds]
     show("Five strategies on the whole of CoGenT, projected", pairs)
+
+
+def _projected(rates: Rates, first_phases: int) -> float:
+    """The comparison would take the literal side months, so it is these rates times the full data's counts."""
+    train_a, validation, tuning, tested = 630_000, 70_000, 30_000, 270_000
+    epochs = _DEFAULTS["epochs"]
+    first = epochs * train_a * rates["training"] + (epochs + 1) * validation * rates["evaluation"]
+    tests = (EvaluationSettings.eval_points + 1) * tested * rates["evaluation"]
+    second = sum(Cogent.finetune_epochs * tuning * rates[strategy] + tests for strategy in COMPARED)
+    return first_phases * first + second
