@@ -10,11 +10,19 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 import colorfast
-from colorfast.benchmarks.harness.run.frozen_features import HeadSettings
 from colorfast.errors import UserError
-from colorfast.models import ClassifierSettings, Conditioned, SmacSettings, build_classifier, build_mac
+from colorfast.models import (
+    ClassifierSettings,
+    Conditioned,
+    ConditionedHead,
+    Embeddings,
+    SmacSettings,
+    build_classifier,
+    build_mac,
+)
 from colorfast.models.hypernetwork import hypernetwork_over
 from colorfast.strategies import STRATEGIES, Strategy
+from colorfast.strategies.core.effects import EffectWatch
 from colorfast.strategies.core.optimizer import Adam
 from support import TINY_MODEL, relative_error, tiny_mac_run, tiny_mac_scenario, tiny_run, tiny_scenario, train
 
@@ -50,6 +58,8 @@ class Watch(Strategy):
 
 def waits_in_steps(monkeypatch, scenario, model, strategy):
     monkeypatch.setattr(Adam, "step", lambda self: None)  # the fused kernel has no meta form
+    # It reads the device until it has seen each plugin change something. These are the steps after that.
+    monkeypatch.setattr(EffectWatch, "call", lambda self, plugin, name, hook, trainer: hook(trainer))
     trainer = train(scenario, strategy, watch := Watch(), model=strategy.adapt(model), device=META)
     assert trainer.examples_trained > 8
     return watch.waits.places
@@ -90,8 +100,8 @@ def test_no_step_of_mac_waits_for_the_device(solids, name, monkeypatch):
 
 
 def test_the_hypernetwork_does_without_grouping_on_a_device():
-    embeddings, _ = HeadSettings().embeddings([""] * 3, seed=0)
-    model = hypernetwork_over(HeadSettings().head(embeddings, features=6, classes=5, seed=0), 4)
+    torch.manual_seed(0)
+    model = hypernetwork_over(ConditionedHead(Embeddings(torch.randn(3, 8)), features=6, hidden=64, classes=5), 4)
     torch.nn.init.normal_(model.generator[-1].weight, std=0.1)
     x = Conditioned(torch.randn(7, 6), torch.tensor([2, 0, 0, 1, 2, 2, 0]))
     torch.testing.assert_close(model.by_example(x.inputs, x.conditions), model(x))

@@ -41,7 +41,7 @@ def test_training_matches_a_plain_loop(scenario, beta):
     trainer = train(replace(scenario, examples=examples), Hypernet(beta=beta), model=model, lr=0.01)
     stream = [
         (item, [(features[row], examples.labels[row]) for row in rows])
-        for item, rows in zip(scenario.taught_groups, scenario.experiences, strict=True)
+        for [item], rows in zip(scenario.new_groups, scenario.experiences, strict=True)
     ]
     plain_hypernet.train(theta, embeddings, model.shapes, stream, beta=beta, lr=0.01, batch_size=4)
 

@@ -5,7 +5,6 @@ import pytest
 import torch
 from avalanche.training.plugins import ReplayPlugin
 
-from colorfast.errors import UserError
 from colorfast.strategies import AGEM, ER, Finetune, Naive, Offline, Strategy
 from reference import plain_training
 from support import small_network, train
@@ -107,6 +106,20 @@ def test_offline_shuffles_everything_the_same_way_whatever_the_order(scenario):
     assert sorted(forward) == sorted(np.concatenate(scenario.experiences))
 
 
-def test_a_plugin_that_replaces_the_loader_is_refused(scenario):
-    with pytest.raises(UserError, match="replaced the trainer's loader"), pytest.warns(DeprecationWarning):
-        train(scenario, ReplayPlugin(5))
+def test_a_plugin_that_replaces_the_loader_is_trained_on_its_batches(scenario):
+    class Groups(Strategy):
+        def before_training(self, trainer, **kwargs):
+            self.seen = [set() for _ in trainer.stream_rows]
+
+        def before_forward(self, trainer, **kwargs):
+            self.seen[trainer.position.experience].update(group_of[image.numpy().tobytes()] for image in trainer.mb_x)
+
+    examples = scenario.examples
+    group_of = {
+        examples[row][0].numpy().tobytes(): examples.groups[row] for row in np.concatenate(scenario.experiences)
+    }
+    with pytest.warns(DeprecationWarning):
+        trainer = train(scenario, ReplayPlugin(12), groups := Groups(), model=small_network().float())
+    order = [group for [group] in scenario.new_groups]
+    assert groups.seen == [set(order[: count + 1]) for count in range(6)]
+    assert trainer.examples_trained == sum(map(len, scenario.experiences))

@@ -10,7 +10,7 @@ from avalanche.training.plugins import EvaluationPlugin
 from hypothesis import given
 from hypothesis import strategies as st
 
-from colorfast.benchmarks.harness.train.evaluation import predict
+from colorfast.benchmarks.harness.train.testing import answers_of, logits_of
 from colorfast.benchmarks.scenarios.clevr.inputs import shuffle_in_groups
 from colorfast.models import SmacSettings, build_mac
 from support import records, rewrite, tiny_mac_scenario
@@ -114,7 +114,7 @@ def test_evaluation_computes_each_image_once(solids, monkeypatch):
     model = small_model(scenario)
     model.input.stem.register_forward_pre_hook(lambda module, inputs: stems.append(len(inputs[0])))
     rows = scenario.test_sets["b"]
-    predicted = predict(model, scenario.examples, rows, 32, torch.device("cpu"))
+    predicted = answers_of(logits_of(model.eval(), scenario.examples, rows, 32, torch.device("cpu")))
     assert sum(stems) == 20 and max(stems) <= 4
     assert predicted.tolist() == [model.eval()(scenario.examples[row][0]).argmax().item() for row in rows]
 
@@ -189,5 +189,8 @@ def test_a_stock_avalanche_strategy_trains_and_tests(solids):
     rows = scenario.test_sets["a"]
     assert [len(experience.dataset) for experience in benchmark.train_stream] == [270, 50]
     assert not torch.equal(before, model.read.mix.weight)
-    right = predict(model, scenario.examples, rows, 64, torch.device("cpu")) == scenario.examples.labels[rows]
+    right = (
+        answers_of(logits_of(model.eval(), scenario.examples, rows, 64, torch.device("cpu")))
+        == scenario.examples.labels[rows]
+    )
     assert accuracy == pytest.approx(right.mean())

@@ -19,8 +19,9 @@ def stream(scenario):
 
 def test_the_sorted_stream_has_one_object_to_an_experience_in_the_seeds_order(world):
     first, again, other = (tiny_scenario(world, seed=seed) for seed in (0, 0, 1))
-    assert [set(first.examples.groups[rows]) for rows in first.experiences] == [{g} for g in first.taught_groups]
-    assert sorted(first.taught_groups) == list(range(6)) and first.taught_groups != other.taught_groups
+    order, other_order = ([group for [group] in scenario.new_groups] for scenario in (first, other))
+    assert [set(first.examples.groups[rows]) for rows in first.experiences] == [{group} for group in order]
+    assert sorted(order) == list(range(6)) and order != other_order
     assert stream(first) == stream(again) and sorted(stream(first)) == sorted(stream(other))
     assert all(np.array_equal(first.test_sets[name], other.test_sets[name]) for name in first.test_sets)
 
@@ -29,7 +30,7 @@ def test_the_stationary_stream_is_the_same_examples_mixed(world):
     by_object, mixed = tiny_scenario(world), tiny_scenario(world, "gqa-stationary")
     assert sorted(stream(mixed)) == sorted(stream(by_object))
     assert list(map(len, mixed.experiences)) == list(map(len, by_object.experiences))
-    assert mixed.taught_groups is None
+    assert all(len(set(mixed.examples.groups[rows])) > 1 for rows in mixed.experiences)
 
 
 @pytest.mark.parametrize("source", ["world", "real_sample"])
