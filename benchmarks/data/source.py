@@ -19,6 +19,7 @@ from colorfast.storage import file_stamp
 
 LARGEST_FILE = 3 * 10**9  # unpacked; the largest official one has 0.7 GB
 IMAGE_EXTENSIONS = ("jpg", "jpeg", "png", "webp", "bmp", "gif")
+TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".xlsx", ".xlsm", ".xls", ".ods")
 # What a damaged zip raises. Each compression method has its kind: bzip2's is OSError.
 ZIP_ERRORS = (BadZipFile, zlib.error, ZstdError, LZMAError, OSError, EOFError, RuntimeError, UnicodeDecodeError)
 
@@ -65,6 +66,14 @@ class ZippedFile:
         return self.member.file_size, self.member.CRC
 
 
+type File = LooseFile | ZippedFile
+
+
+def check_size(file: File, limit: int) -> None:
+    if (size := file.stamp()[0]) > limit:
+        raise UserError(f"{file} has {size:,} bytes, and the limit is {limit:,}. Use a part of it.")
+
+
 class Source(ExitStack):
     """The files under `paths`, by base name. It only reads, and keeps the zips open inside a `with`."""
 
@@ -72,7 +81,7 @@ class Source(ExitStack):
         super().__init__()
         self.paths = paths
         self.broken_zips: list[Path] = []  # found in a folder, where they may have nothing to do with the data
-        self._copies: dict[str, list[LooseFile | ZippedFile]] = defaultdict(list)
+        self._copies: dict[str, list[File]] = defaultdict(list)
         self._visited: set[Path] = set()
 
     def __enter__(self) -> Self:
@@ -90,6 +99,9 @@ class Source(ExitStack):
     def __contains__(self, name: str) -> bool:
         return name in self._copies
 
+    def files(self) -> list[File]:
+        return [file for copies in self._copies.values() for file in copies]
+
     def locate(self, name: str) -> str:
         return str(self._copies[name][0])
 
@@ -97,8 +109,7 @@ class Source(ExitStack):
         """A file's bytes. A zip often lies beside its unpacked copy, which is fine while the two agree."""
         first, *others = self._copies[name]
         for copy in self._copies[name]:
-            if (size := copy.stamp()[0]) > LARGEST_FILE:
-                raise UserError(f"{copy} has {size:,} bytes, and the limit is {LARGEST_FILE:,}. Use a part of it.")
+            check_size(copy, LARGEST_FILE)
         content = first.read()
         for other in others:
             if other.read() != content:
@@ -152,7 +163,7 @@ class Source(ExitStack):
             raise unreadable(path, error) from None
         if S_ISDIR(mode):
             self._add_folder(path)
-        elif path.suffix.lower() == ".json":
+        elif path.suffix.lower() in (".json", *TABLE_SUFFIXES):
             self._copies[path.name].append(LooseFile(str(path)))
         elif not self._add_zip(path):
             raise UserError(

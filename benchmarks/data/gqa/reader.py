@@ -132,13 +132,6 @@ def _has_misstated_size(scene: Scene, size: tuple[int, int]) -> bool:
     return any(actual > stated and reach > (stated + actual) / 2 for stated, actual, reach in axes)
 
 
-def clip(box: Box, image: Image.Image) -> tuple[int, int, int, int] | None:
-    """The box within the decoded image; None if nothing is left."""
-    left, top = max(box.left, 0), max(box.top, 0)
-    right, bottom = min(box.right, image.width), min(box.bottom, image.height)
-    return (left, top, right, bottom) if left < right and top < bottom else None
-
-
 def _read_graphs(source: Source, file_name: str) -> Iterator[tuple[str, _Graph]]:
     # One graph is parsed at a time, which keeps memory low and lets an error name its image.
     decoder = msgspec.json.Decoder(_Graph)
