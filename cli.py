@@ -106,11 +106,11 @@ data_option = click.option(
     "--data",
     multiple=True,
     metavar="PATH|builtin",
-    help="A folder or an official zip; repeat it for several. Default: the prepared data, else builtin.",
+    help="A folder, a zip or a table; repeat it for several. Default: the prepared data, else builtin.",
 )
 device_option = _single_option("--device", default="auto", metavar="D", help="auto, cpu, cuda, cuda:N or mps.")
 out_option = _single_option("--out", default="runs", metavar="DIR", help="Where run folders go.")
-name_argument = click.argument("name", required=False, metavar="[gqa|clevr|cogent]")
+name_argument = click.argument("name", required=False, metavar="[gqa|clevr|cogent|attributes|classes]")
 settings_option = click.option(
     "--set",
     "settings",
@@ -275,12 +275,14 @@ def download(name: str, **options: Any) -> None:
 @settings_option
 @device_option
 def prepare(**options: Any) -> None:
-    """Decode the images or extract their features once, and make this data the default."""
+    """Decode the images or extract their features once, and make official data the default."""
     from colorfast.reports.text import data_line
 
     for name, prepared in load("prepare_data")(**options).items():
-        stores = "".join(f"Store: {folder}\n" for folder in prepared["stores"])
-        click.echo(f"{data_line(prepared)}\n{stores}Commands without --data use this as {name}.")
+        lines = [data_line(prepared), *prepared.get("notes", ()), *(f"Store: {path}" for path in prepared["stores"])]
+        if prepared.get("is_default", True):
+            lines.append(f"Commands without --data use this as {name}.")
+        click.echo("\n".join(lines))
 
 
 @data_commands.command()

@@ -12,8 +12,8 @@ _WIDTH = 100
 _COUNTS = {
     "images": "Images",
     "sizes": "Examples",
-    "dropped": "Boxes dropped",
-    "unused": "Boxes in no set",
+    "dropped": "Dropped",
+    "unused": "In no set",
     "pairs": "Questions by the shape-colour pairs that they touch",
     "unknown_words": "Questions with a word that the training split lacks",
     "question_types": "Question types",
@@ -22,6 +22,8 @@ _LISTS = {
     "objects": "Trained objects",
     "novel_objects": "Novel objects",
     "colours": "Trained colours",
+    "attributes": "Trained attributes",
+    "classes": "Trained classes",
     "answers": "Answers",
 }
 
@@ -50,7 +52,9 @@ def data_table(name: str, info: Mapping[str, Any]) -> str:
             shown = [f"{label} {count:,}" for label, count in items.items()] if isinstance(items, dict) else items
             lines += ["", f"{title} ({len(items)})", *_paragraph(", ".join(shown), "  ")]
     if "held_out" in info:
-        lines += ["", f"Held-out pairs of object and colour: {len(info['held_out'])}"]
+        lines += ["", f"Held-out pairs: {len(info['held_out'])}"]
+    if "notes" in info:
+        lines += ["", "Notes", *(line for note in info["notes"] for line in _paragraph(note, "  "))]
     return "\n".join(lines)
 
 

@@ -91,7 +91,7 @@ def find_data(choice: DataChoice, needed: Sequence[str], optional: Sequence[str]
     if not named and any(map(_registry().get, needed)):
         named = [path for name in (*needed, *optional) for path in _registered(name)]
     question_files = other_json_files(named, [*needed, *optional])
-    extra_test_sets = _name_test_sets(_resolve(question_files), needed)
+    extra_test_sets = _name_test_sets(resolve_paths(question_files), needed)
     places = [path for path in named if path not in question_files]
     if question_files and not places:
         raise UserError(
@@ -100,9 +100,9 @@ def find_data(choice: DataChoice, needed: Sequence[str], optional: Sequence[str]
         )
     if places in ([], [BUILTIN]):
         return Data((*needed, *optional), is_builtin=True, paths=None, extra_test_sets=extra_test_sets)
-    paths = _resolve(places)
+    paths = resolve_paths(places)
     with Source(paths) as source:
-        sets = (*needed, *(name for name in optional if _has_part_of(source, name)))
+        sets = (*needed, *(name for name in optional if has_part_of(source, name)))
         for data_set in map(DATA_SETS.__getitem__, sets):
             if missing := [name for name in data_set.files if name not in source]:
                 raise source.missing_file_error(
@@ -151,12 +151,13 @@ def choose_data_sets(choice: DataChoice, name: str | None) -> list[str]:
     json_files = other_json_files(named, [])
     if not named or [path for path in named if path not in json_files] == [BUILTIN]:
         return [data_set for data_set in DATA_SETS if _registry().get(data_set)] or ["gqa"]
-    with Source(_resolve(named)) as source:
-        if found := [data_set for data_set in DATA_SETS if _has_part_of(source, data_set)]:
+    with Source(resolve_paths(named)) as source:
+        if found := [data_set for data_set in DATA_SETS if has_part_of(source, data_set)]:
             return found
         files = " and no ".join(data_set.files[0] for data_set in DATA_SETS.values())
         raise source.missing_file_error(
-            f"There is no {files} in {source}. Name the folder or the zips of GQA, CLEVR or CoGenT."
+            f"There is no {files} in {source}. Name the folder or the zips of GQA, CLEVR or CoGenT. "
+            "Your own images need a table, a folder for each label, or path_pattern."
         )
 
 
@@ -171,13 +172,13 @@ def as_list(choice: DataChoice) -> list[str | PathLike[str]]:
     return [choice] if isinstance(choice, str | PathLike) else list(choice or ())
 
 
-def _resolve(named: Sequence[str | PathLike[str]]) -> list[Path]:
+def resolve_paths(named: Sequence[str | PathLike[str]]) -> list[Path]:
     if "" in named:  # an unset shell variable, which would otherwise mean the current folder
         raise UserError("The data path is empty. Name a folder, the zips, or 'builtin'.")
     return list(dict.fromkeys(Path(path).expanduser().resolve() for path in named))
 
 
-def _has_part_of(source: Source, data_set: str) -> bool:
+def has_part_of(source: Source, data_set: str) -> bool:
     """A cut-off download of CLEVR or CoGenT counts, so that an optional data set is never left out unnoticed."""
     wanted = DATA_SETS[data_set]
     return any(name in source for name in wanted.files) or wanted.archives in [path.name for path in source.broken_zips]

@@ -4,6 +4,8 @@
 SCENARIOS = {
     "gqa-nonstationary": f"{__name__}.gqa.scenarios:GqaNonstationary",
     "gqa-stationary": f"{__name__}.gqa.scenarios:GqaStationary",
+    "attributes": f"{__name__}.labelled.scenarios:Attributes",
+    "classes": f"{__name__}.labelled.scenarios:Classes",
     "cogent": f"{__name__}.clevr.scenarios:Cogent",
     "clevr": f"{__name__}.clevr.scenarios:Clevr",
     "clevr-to-cogent": f"{__name__}.clevr.scenarios:ClevrToCogent",

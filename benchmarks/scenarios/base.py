@@ -108,6 +108,11 @@ class Scenario(Configurable):
         return {**cls.defaults, **(cls.builtin_defaults if data.is_builtin else {})}
 
     @classmethod
+    def has_colour_labels(cls, settings: Mapping[str, Any], data: Data) -> bool:
+        """For a scenario whose settings or data decide it."""
+        return cls.labels_are_colours
+
+    @classmethod
     def split_settings(cls) -> list[str] | None:
         """The settings that decide which examples are trained on and tested. None means all of the scenario's."""
         return None

@@ -1,6 +1,5 @@
 """What a data set holds, and how its protocol divides it. Nothing here imports torch."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from pathlib import Path
@@ -21,7 +20,6 @@ from colorfast.benchmarks.data.catalog import (
 from colorfast.benchmarks.data.clevr import reader as clevr
 from colorfast.benchmarks.data.clevr.programs import ANSWERS
 from colorfast.benchmarks.data.gqa.crop_store import open_store
-from colorfast.benchmarks.data.gqa.reader import COLOURS
 from colorfast.benchmarks.data.source import Source
 from colorfast.benchmarks.scenarios.clevr.table import (
     PAIR_NOVELTY,
@@ -31,6 +29,7 @@ from colorfast.benchmarks.scenarios.clevr.table import (
     TransferSplit,
 )
 from colorfast.benchmarks.scenarios.gqa.split import SplitSettings, split_boxes
+from colorfast.benchmarks.scenarios.labelled.info import choose_protocol, images_info, pair_lists, split_sizes, tally
 from colorfast.settings import build, resolve
 
 _SPLIT_SETTINGS: dict[str, type] = {"gqa": SplitSettings, "clevr": FirstPhaseSplit, "cogent": TransferSplit}
@@ -43,11 +42,17 @@ def data_info(
     settings: Mapping[str, object] | None = None,
     progress: bool = True,
 ) -> dict[str, dict[str, Any]]:
-    """Counts for each data set in `data`, or for the one called `name`. CLEVR question files can be given alone."""
+    """Counts for each data set in `data`, or for the one called `name`. CLEVR question files can be given alone.
+
+    For your own images, `name` is `attributes` or `classes`. Without it, the settings and the columns decide.
+    """
     paths = [Path(path).expanduser() for path in as_list(data)]
     if paths and name is None and all(path.suffix.lower() == ".json" for path in paths):
         resolve([], settings or {})
         return {str(path): _question_file_info(path) for path in paths}
+
+    if protocol := choose_protocol(data, name, settings or {}):
+        return {protocol: images_info(protocol, data, settings or {}, progress)}
 
     names = choose_data_sets(data, name)
     split_settings = _build_split_settings(names, settings or {})
@@ -75,6 +80,7 @@ def _gqa_info(data: Data, settings: SplitSettings, progress: bool) -> dict[str, 
     """Every box of the scene graphs is in one of `sizes`, `dropped` and `unused`."""
     with data.source(progress=progress) as source:
         store = open_store(source, progress=progress)
+    labelled = store.labelled_images()
     split = split_boxes(store.boxes, settings)
     images = {"with a coloured box": int(store.boxes["image"].nunique())}
     if store.unclear_images:
@@ -82,15 +88,8 @@ def _gqa_info(data: Data, settings: SplitSettings, progress: bool) -> dict[str, 
     return {
         "data": data.describe(store.fingerprint),
         "images": images,
-        "sizes": {"train": len(split.train)}
-        | {name: len(rows) for name, rows in split.test.items()}
-        | {f"validation {name}": len(rows) for name, rows in split.validation.items()},
-        "dropped": store.dropped,
-        "unused": split.unused,
-        "objects": _tally(split.object_of[split.train], split.object_names),
-        "novel_objects": split.object_names[split.trained_objects :],
-        "colours": _tally(store.boxes["colour"].to_numpy()[split.train], COLOURS),
-        "held_out": [(split.object_names[item], COLOURS[colour]) for item, colour in sorted(split.held_out)],
+        **split_sizes(labelled, split),
+        **pair_lists(labelled, split, "colours"),
     }
 
 
@@ -111,13 +110,13 @@ def _clevr_info(data: Data, settings: FirstPhaseSplit, progress: bool) -> dict[s
         "pairs": {
             f"{name}, {kind}": count
             for name, rows in sets.items()
-            for kind, count in _tally(novelty[rows], PAIR_NOVELTY).items()
+            for kind, count in tally(novelty[rows], PAIR_NOVELTY).items()
         },
         "unknown_words": {
             split: int((table.words[rows] == UNKNOWN_WORD).any(axis=1).sum()) for split, rows in table.rows.items()
         },
-        "question_types": _tally(table.kind, clevr.QUESTION_TYPES),
-        "answers": _tally(table.answer, ANSWERS),
+        "question_types": tally(table.kind, clevr.QUESTION_TYPES),
+        "answers": tally(table.answer, ANSWERS),
     }
 
 
@@ -128,10 +127,6 @@ def _question_file_info(path: Path) -> dict[str, Any]:
     return {
         "images": {"asked about": len(set(images))},
         "sizes": {"questions": len(fields)},
-        "question_types": _tally(np.array(kinds), clevr.QUESTION_TYPES),
-        "answers": _tally(np.array(answers), ANSWERS),
+        "question_types": tally(np.array(kinds), clevr.QUESTION_TYPES),
+        "answers": tally(np.array(answers), ANSWERS),
     }
-
-
-def _tally(indices: np.ndarray, names: Sequence[str]) -> dict[str, int]:
-    return {names[index]: count for index, count in Counter(indices.tolist()).most_common()}

@@ -17,6 +17,7 @@ from colorfast.benchmarks.data.catalog import (
 )
 from colorfast.benchmarks.data.clevr.reader import SPLITS
 from colorfast.benchmarks.data.gqa.crop_store import open_store
+from colorfast.benchmarks.scenarios.labelled.info import choose_protocol, prepare_images
 from colorfast.errors import UserError
 from colorfast.settings import build, resolve
 
@@ -31,8 +32,11 @@ def prepare_data(
 ) -> dict[str, dict[str, Any]]:
     """Build the stores of each data set in `data`, or of the one called `name`.
 
-    Data that is named becomes the default of later commands. `settings` and `device` are for CLEVR's features.
+    An official data set becomes the default of later commands. `settings` name the columns of your own images, or
+    describe CLEVR's features, which are extracted on `device`.
     """
+    if protocol := choose_protocol(data, name, settings or {}):
+        return {protocol: prepare_images(protocol, data, settings or {}, progress)}
     if question_files := other_json_files(data, list(DATA_SETS)):
         raise UserError(
             f"{question_files[0]} is no part of GQA, CLEVR or CoGenT, so it cannot become a default. "

@@ -2,11 +2,11 @@
 
 from collections.abc import Collection, Sequence
 from pathlib import Path
-from posixpath import basename
+from posixpath import basename, dirname
 
 from colorfast.benchmarks.data.source import TABLE_SUFFIXES, Source
 from colorfast.benchmarks.data.tables import czsl
-from colorfast.benchmarks.data.tables.files import Entry, is_image
+from colorfast.benchmarks.data.tables.files import Entry, is_image, list_files
 from colorfast.benchmarks.data.tables.listing import Listing
 from colorfast.benchmarks.data.tables.paths import read_label_folders, read_pattern
 from colorfast.benchmarks.data.tables.sheets import read_tables
@@ -20,6 +20,14 @@ def open_source(paths: Sequence[Path]) -> Source:
     places = [path for path in paths if not _is_table(path.name) or path.is_dir()]
     tables = [path for path in paths if path not in places]
     return Source([*tables, *(places or dict.fromkeys(table.parent for table in tables))])
+
+
+def may_have_labels(source: Source) -> bool:
+    """Whether there is a table, the CZSL layout, or images in more than one folder."""
+    files = list_files(source)
+    if any(_is_table(entry.path) or entry.place.endswith((czsl.METADATA, *czsl.PAIR_FILES)) for entry in files):
+        return True
+    return len({dirname(entry.path) for entry in files if is_image(entry.path)}) > 1
 
 
 def read_listing(source: Source, files: Sequence[Entry], pattern: str | None, wanted: Collection[str]) -> Listing:

@@ -41,7 +41,9 @@ class Plan:
     def key(self) -> str:
         """Equal for plans of the same run on the same data."""
         files = [self.settings[name] for name in self.file_settings]
-        return text_digest(repr([self.titles, self.experiment.code_digests, self.seed, self.compared_settings, files]))
+        # A scenario's setting that is not compared, such as image_column, may still choose other data.
+        chosen = [self.compared_settings, self.values_of(self.experiment.scenario), files]
+        return text_digest(repr([self.titles, self.experiment.code_digests, self.seed, chosen]))
 
     @property
     def titles(self) -> dict[str, str]:
@@ -215,7 +217,8 @@ def _check_sense(plan: Plan) -> None:
             )
         if plan.features != "none":
             raise UserError("Frozen features are computed once, so they cannot be augmented. Leave augment unset.")
-        if scenario.kind.labels_are_colours and (changing := [name for name in transforms if name in CHANGE_COLOURS]):
+        changing = [name for name in transforms if name in CHANGE_COLOURS]
+        if changing and scenario.kind.has_colour_labels(plan.values_of(scenario), plan.data):
             raise UserError(
                 f"{changing[0]} changes colours, which are the labels here. Use flip, crop or resized_crop."
             )

@@ -1,0 +1,1 @@
+"""Scenarios on the table of labelled images: `attributes` and `classes`, and what GQA shares with them."""
