@@ -200,7 +200,8 @@ def tune(**options: Any) -> None:
 
 
 @main.command()
-@click.argument("recipe", metavar="cogent-table2|gqa-curves|gqa-memory|gqa-hypernet")
+@click.argument("recipe", metavar="cogent-table2|gqa-curves|gqa-memory|gqa-hypernet|der-mnist")
+@click.option("--rows", multiple=True, metavar="WORDS", help='Only rows with these words, as in "split er"; repeat it.')
 @data_option
 @seeds_option(3)
 @settings_option

@@ -1,6 +1,6 @@
-"""The models that have names: any timm network, MAC and S-MAC."""
+"""The models that have names: any timm network, MAC, S-MAC, and the two small networks of the literature."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
 from torch import Tensor, nn
@@ -9,6 +9,8 @@ from colorfast.errors import UserError
 from colorfast.models.base import Model, ModelRequest
 from colorfast.models.classifier import ClassifierSettings, build_classifier
 from colorfast.models.mac.network import MacSettings, SmacSettings, build_mac
+from colorfast.models.small_networks import perceptron, slim_resnet18
+from colorfast.settings import Positive, Width, setting
 
 
 class Timm(ClassifierSettings, Model):
@@ -62,3 +64,32 @@ class Smac(SmacSettings, Model):
 
 class Mac(MacSettings, Smac):
     """The original MAC cell, with about twice S-MAC's parameters."""
+
+
+class Mlp(Model):
+    """A perceptron with ReLU over the flattened input: on MNIST, 784-100-100-10."""
+
+    widths: Sequence[Positive] | Positive = setting((100, 100), "Of the hidden layers, as in [400,400].")
+
+    inputs = "images"
+
+    def build(self, request: ModelRequest) -> nn.Module:
+        hidden = [self.widths] if isinstance(self.widths, int) else self.widths
+        return perceptron([request.sample[0].numel(), *hidden, request.classes])
+
+
+class SlimResNet(Model):
+    """The untrained ResNet-18 of online continual learning: for small images, with 20 channels in place of 64."""
+
+    width: Width = setting(20, "Channels of the first stage. Each later stage doubles them.")
+
+    inputs = "images"
+
+    def build(self, request: ModelRequest) -> nn.Module:
+        shape = request.sample.shape[1:]
+        if len(shape) != 3 or max(shape[1:]) <= 8:
+            raise UserError(
+                "slim-resnet18 takes images [channels, height, width] with a side of more than 8 pixels, and the "
+                f"scenario's inputs are {list(shape)}. Use larger images, or --model mlp."
+            )
+        return slim_resnet18(shape[0], self.width, request.classes)

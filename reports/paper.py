@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
+from scipy import stats
 
 from colorfast.reports import statistics
 from colorfast.reports.record import Run
@@ -19,6 +20,27 @@ class PaperRow:
     runs: Sequence[Run]  # its finished seeds
     note: str = ""
     failures: Mapping[int, str] = field(default_factory=dict)  # the reason for each seed that failed
+    published_sd: float | None = None  # over the paper's runs
+    published_runs: int | None = None
+
+    def scores(self) -> np.ndarray:
+        return np.array([run.metrics.get(self.metric) for run in self.runs], float)
+
+    def difference(self) -> tuple[float, float]:
+        """Our mean minus the published one, and half its interval.
+
+        The interval is Welch's. Where the paper gives no spread, its number is taken as exact.
+        """
+        scores = self.scores()[np.isfinite(self.scores())]
+        if self.published is None or not len(scores):
+            return np.nan, np.nan
+        difference = float(scores.mean()) - self.published
+        if len(scores) == 1 or not self.published_sd or not self.published_runs:
+            return difference, float(statistics.half_width(scores))
+        runs = np.array([len(scores), self.published_runs])
+        squared_errors = np.array([scores.var(ddof=1), self.published_sd**2]) / runs
+        degrees = squared_errors.sum() ** 2 / (squared_errors**2 / (runs - 1)).sum()
+        return difference, float(stats.t.ppf((1 + statistics.CONFIDENCE) / 2, degrees) * np.sqrt(squared_errors.sum()))
 
     def remarks(self) -> str:
         results = [run.result for run in self.runs]
@@ -47,6 +69,10 @@ class Paper:
             sentences = [f"These runs use the full data, and follow {self.title}."]
             if all(row.published is None for row in self.rows):
                 sentences.append("The paper gives curves but no numbers.")
+            elif any(row.published_sd for row in self.rows):
+                sentences.append("A difference is ours minus theirs. Its 95% interval counts both sides' seeds.")
+            else:
+                sentences.append("A difference is ours minus theirs. Its 95% interval counts only our seeds.")
         else:
             sentences = [
                 f"This is no reproduction. The runs follow the design of {self.title}, but are not on the full data "
@@ -61,13 +87,26 @@ class Paper:
 
     def table(self) -> Table:
         shows_published = self.is_reproduction
-        scores = ["Ours, %", "Published, %"] if shows_published else ["Ours, %"]
-        table = Table("paper", ["Row", *scores, "Seeds", "Note"])
+        shows_difference = shows_published and any(row.published is not None for row in self.rows)
+        shows_sd = shows_published and any(row.published_sd is not None for row in self.rows)
+        table = Table("paper", [])
         for row in self.rows:
-            values = np.array([run.metrics.get(row.metric) for run in row.runs], float)
-            cells = [Cell(row.label), percent(float(statistics.mean(values)), float(statistics.half_width(values)))]
+            scores = row.scores()
+            ours = percent(float(statistics.mean(scores)), float(statistics.half_width(scores)))
+            cells = {"Row": Cell(row.label), "Ours, %": ours}
             if shows_published:
-                cells.append(percent(row.published))
-            cells += [seeds_cell(len(row.runs), len(row.runs) + len(row.failures)), Cell(row.remarks())]
-            table.rows.append(Row(cells))
+                cells["Published, %"] = percent(row.published)
+            if shows_sd:
+                cells["Published SD"] = _sd_cell(row.published_sd)
+            if shows_difference:
+                cells["Difference"] = percent(*row.difference(), sign="+")
+            cells["Seeds"] = seeds_cell(len(row.runs), len(row.runs) + len(row.failures))
+            cells["Note"] = Cell(row.remarks())
+            table.headings = list(cells)
+            table.rows.append(Row(list(cells.values())))
         return table
+
+
+def _sd_cell(sd: float | None) -> Cell:
+    """With two decimals, as some are under 0.05."""
+    return percent(None) if sd is None else Cell(f"{100 * sd:.2f}", 100 * sd)

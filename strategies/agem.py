@@ -1,11 +1,12 @@
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
 
+from colorfast.errors import UserError
 from colorfast.settings import Positive, setting
-from colorfast.strategies.core.base import MemoryStrategy
+from colorfast.strategies.core.base import MemoryStrategy, Request
 from colorfast.strategies.core.optimizer import memory_order
 from colorfast.strategies.core.trainer import Trainer
 
@@ -22,11 +23,38 @@ class AGEM(MemoryStrategy):
     """
 
     replay_size: Positive | None = setting(None, "Examples in the reference; None means batch_size.", shared=True)
+    agem_memory: Literal["reservoir", "per_experience"] = setting(
+        "reservoir", "`per_experience`, as in the paper: an equal random share of each experience, once it has ended."
+    )
+
+    def refusal(self, request: Request) -> str | None:
+        if self.agem_memory == "per_experience" and request.partners:
+            return "agem_memory=per_experience would change the memory of its partners too, so run it alone"
+        return None
+
+    def before_training(self, trainer: Trainer, **kwargs: Any) -> None:
+        if self.agem_memory == "reservoir":
+            return
+        experiences = len(trainer.stream_rows)
+        if self.memory < experiences:
+            raise UserError(f"A memory of {self.memory} has no share for each of {experiences} experiences. Raise it.")
+        self.privileges = ("boundaries",)
+        self._experiences_stored = 0
+        trainer.memory.capacity = 0  # so that it takes nothing from the stream
 
     def after_backward(self, trainer: Trainer, **kwargs: Any) -> None:
+        if self.agem_memory == "per_experience":
+            self._store_ended_experiences(trainer)
         if len(trainer.memory):
             parameters = list(trainer.trainable().values())
             project(parameters, trainer.gradient_on(trainer.replay(self.replay_size), parameters))
+
+    def _store_ended_experiences(self, trainer: Trainer) -> None:
+        # Not in `after_training_exp`, which would give the reservoir's variant the privilege `boundaries` too.
+        share = self.memory // len(trainer.stream_rows)
+        for rows in trainer.stream_rows[self._experiences_stored : trainer.position.experience]:
+            trainer.memory.rows += self.random.permutation(rows)[:share].tolist()
+        self._experiences_stored = trainer.position.experience
 
 
 def project(parameters: Sequence[Tensor], reference: Sequence[Tensor]) -> None:

@@ -26,6 +26,7 @@ class DERpp(MemoryStrategy):
 
     def before_training(self, trainer: Trainer, **kwargs: Any) -> None:
         self.logits: dict[int, Tensor] = {}
+        self._was_updated = False  # a skipped step has no logits
 
     def before_backward(self, trainer: Trainer, **kwargs: Any) -> None:
         if not len(trainer.memory):
@@ -35,15 +36,23 @@ class DERpp(MemoryStrategy):
         first, second = (trainer.memory.sample(self.replay_size or trainer.train_mb_size) for _ in range(2))
         x, y, _ = trainer.fetch(np.concatenate([first, second]))
         on_first, on_second = trainer.model(x).chunk(2)
-        trainer.loss += self.der_alpha * mse_loss(on_first, torch.stack([self.logits[row] for row in first]))
+        trainer.loss += self.der_alpha * mse_loss(on_first, torch.stack([self.logits[row] for row in first.tolist()]))
         trainer.loss += self.der_beta * cross_entropy(on_second, y[len(first) :])
 
     def after_update(self, trainer: Trainer, **kwargs: Any) -> None:
-        for row, logits in zip(trainer.mb_rows.tolist(), trainer.mb_output.detach(), strict=False):
-            self.logits.setdefault(row, logits.clone())
+        self._was_updated = True
 
     def after_training_iteration(self, trainer: Trainer, **kwargs: Any) -> None:
-        self.logits = {row: self.logits[row] for row in trainer.memory.rows if row in self.logits}
+        # As arrays: a Python loop over a large memory would take longer than a small network's step.
+        stored = np.fromiter(trainer.memory.rows, int, len(trainer.memory))
+        with_logits = np.fromiter(self.logits, int, len(self.logits))
+        for row in with_logits[np.isin(with_logits, stored, invert=True, kind="table")].tolist():
+            del self.logits[row]
+        if self._was_updated:
+            rows = trainer.mb_rows[: len(trainer.mb_output)]
+            for index in np.flatnonzero(np.isin(rows, stored, kind="table")):
+                self.logits.setdefault(int(rows[index]), trainer.mb_output[index].detach().clone())
+        self._was_updated = False
 
     @torch.no_grad()
     def _add_missing_logits(self, trainer: Trainer) -> None:

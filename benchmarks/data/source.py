@@ -152,7 +152,7 @@ class Source(ExitStack):
             raise unreadable(path, error) from None
         if S_ISDIR(mode):
             self._add_folder(path)
-        elif path.suffix.lower() == ".json":
+        elif path.suffix.lower() in (".json", ".gz"):
             self._copies[path.name].append(LooseFile(str(path)))
         elif not self._add_zip(path):
             raise UserError(

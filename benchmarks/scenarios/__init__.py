@@ -7,4 +7,9 @@ SCENARIOS = {
     "cogent": f"{__name__}.clevr.scenarios:Cogent",
     "clevr": f"{__name__}.clevr.scenarios:Clevr",
     "clevr-to-cogent": f"{__name__}.clevr.scenarios:ClevrToCogent",
+    "split-mnist": f"{__name__}.classic.scenarios:SplitMnist",
+    "permuted-mnist": f"{__name__}.classic.scenarios:PermutedMnist",
+    "rotated-mnist": f"{__name__}.classic.scenarios:RotatedMnist",
+    "split-cifar10": f"{__name__}.classic.scenarios:SplitCifar10",
+    "split-cifar100": f"{__name__}.classic.scenarios:SplitCifar100",
 }

@@ -23,7 +23,7 @@ from colorfast.benchmarks.scenarios.base import Scenario
 from colorfast.errors import UserError, unknown_name
 from colorfast.models.backbone import check_timm_name
 from colorfast.models.base import Model
-from colorfast.models.builtin import Mac, Smac, Timm
+from colorfast.models.builtin import Mac, Mlp, SlimResNet, Smac, Timm
 from colorfast.storage import exists
 from colorfast.strategies import STRATEGIES
 
@@ -71,7 +71,7 @@ SCENARIO = Role(
 MODEL = Role(
     noun="model",
     entry_point_group="colorfast.models",
-    built_in={"smac": Smac, "mac": Mac},
+    built_in={"smac": Smac, "mac": Mac, "mlp": Mlp, "slim-resnet18": SlimResNet},
     bases=(Model, nn.Module),
     takes_functions=True,
     expected="an nn.Module class, or a function that returns an nn.Module",

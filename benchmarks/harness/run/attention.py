@@ -18,6 +18,7 @@ from colorfast.benchmarks.harness.run.scenario import build_scenario, scenario_s
 from colorfast.benchmarks.scenarios import SCENARIOS
 from colorfast.benchmarks.scenarios.scenario_data import joined
 from colorfast.errors import UserError
+from colorfast.models.builtin import Smac
 from colorfast.models.mac.network import build_mac
 from colorfast.models.questions import Questions
 from colorfast.reports import record
@@ -50,7 +51,7 @@ def attention(
     run = run if isinstance(run, record.Run) else record.load_run(run)
     result, chosen_device = run.result, runtime.choose_device(device)
     kind: Any = MODEL.built_in.get(result["model"])
-    if not kind or result["scenario"] not in SCENARIOS:
+    if not kind or not issubclass(kind, Smac) or result["scenario"] not in SCENARIOS:
         raise UserError(
             f"{run.folder} is a run of {result['model']} on {result['scenario']}. Only mac and smac have attention, "
             "on the built-in scenarios."

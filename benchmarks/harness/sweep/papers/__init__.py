@@ -1,0 +1,1 @@
+"""The experiments that `reproduce` runs, one module for each paper."""

@@ -1,0 +1,1 @@
+"""The field's usual streams, made from MNIST and CIFAR."""
