@@ -110,7 +110,7 @@ data_option = click.option(
 )
 device_option = _single_option("--device", default="auto", metavar="D", help="auto, cpu, cuda, cuda:N or mps.")
 out_option = _single_option("--out", default="runs", metavar="DIR", help="Where run folders go.")
-name_argument = click.argument("name", required=False, metavar="[gqa|clevr|cogent]")
+name_argument = click.argument("name", required=False, metavar="[gqa|clevr|cogent|mnist|cifar10|cifar100]")
 settings_option = click.option(
     "--set",
     "settings",
@@ -256,7 +256,7 @@ def data_commands() -> None:
 
 
 @data_commands.command()
-@click.argument("name", metavar="gqa|clevr|cogent|glove")
+@click.argument("name", metavar="gqa|clevr|cogent|mnist|cifar10|cifar100|glove")
 @click.option("--to", metavar="DIR", help="Where the archives go. Default: COLORFAST_HOME/downloads.")
 @click.option("--mirror", metavar="URL", help="A folder on another server that holds the same archives.")
 def download(name: str, **options: Any) -> None:

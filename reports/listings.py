@@ -23,6 +23,7 @@ _LISTS = {
     "novel_objects": "Novel objects",
     "colours": "Trained colours",
     "answers": "Answers",
+    "classes": "Trained classes",
 }
 
 

@@ -9,6 +9,7 @@ from scipy import stats
 from colorfast.reports import statistics
 from colorfast.reports.record import Run
 from colorfast.reports.table import Cell, Row, Table, percent, seeds_cell
+from colorfast.reports.text import aligned
 from colorfast.reports.wording import failures_text, no_effect
 
 
@@ -105,6 +106,13 @@ class Paper:
             table.headings = list(cells)
             table.rows.append(Row(list(cells.values())))
         return table
+
+    def text(self) -> str:
+        """For the terminal: the table, with its notes under it."""
+        table = self.table()
+        lines = aligned([table.headings[:-1], *([cell.text for cell in row.cells[:-1]] for row in table.rows)])
+        notes = [f"{row.label}: {row.remarks()}" for row in self.rows if row.remarks()]
+        return "\n".join([*lines, "", *notes, self.statement()])
 
 
 def _sd_cell(sd: float | None) -> Cell:

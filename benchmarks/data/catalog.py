@@ -12,6 +12,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from colorfast.benchmarks.data.classic import CLASSIC_SETS
 from colorfast.benchmarks.data.clevr import reader as clevr
 from colorfast.benchmarks.data.clevr import world as clevr_world
 from colorfast.benchmarks.data.gqa import reader as gqa
@@ -45,6 +46,7 @@ DATA_SETS = {
     "gqa": DataSet("GQA", list(gqa.GRAPH_FILES.values()), "sceneGraphs.zip and images.zip", gqa_world.MARKER),
     "clevr": _clevr("clevr", "CLEVR", "CLEVR_v1.0.zip"),
     "cogent": _clevr("cogent", "CLEVR-CoGenT", "CLEVR_CoGenT_v1.0.zip"),
+    **{name: DataSet(classic.title, classic.telltale_names, "", "") for name, classic in CLASSIC_SETS.items()},
 }
 
 
@@ -90,6 +92,8 @@ def find_data(choice: DataChoice, needed: Sequence[str], optional: Sequence[str]
     named = as_list(choice)
     if not named and any(map(_registry().get, needed)):
         named = [path for name in (*needed, *optional) for path in _registered(name)]
+    if needed[0] in CLASSIC_SETS:
+        return _find_classic(named, needed[0])
     question_files = other_json_files(named, [*needed, *optional])
     extra_test_sets = _name_test_sets(_resolve(question_files), needed)
     places = [path for path in named if path not in question_files]
@@ -110,6 +114,16 @@ def find_data(choice: DataChoice, needed: Sequence[str], optional: Sequence[str]
                     "unpacked: name a folder that holds it all, or give --data once for each part."
                 )
         return Data(sets, any(DATA_SETS[name].marker in source for name in sets), paths, extra_test_sets)
+
+
+def _find_classic(named: Sequence[str | PathLike[str]], name: str) -> Data:
+    if not named or BUILTIN in named:
+        raise UserError(
+            f"{DATA_SETS[name].title} is not built in. Fetch it with `colorfast data download {name}`, "
+            "or name your copy with --data PATH."
+        )
+    with Source(paths := _resolve(named)):  # which refuses a path that cannot be read
+        return Data((name,), is_builtin=False, paths=paths)
 
 
 def other_json_files(choice: DataChoice, data_sets: Sequence[str]) -> list[str | PathLike[str]]:
@@ -156,7 +170,7 @@ def choose_data_sets(choice: DataChoice, name: str | None) -> list[str]:
             return found
         files = " and no ".join(data_set.files[0] for data_set in DATA_SETS.values())
         raise source.missing_file_error(
-            f"There is no {files} in {source}. Name the folder or the zips of GQA, CLEVR or CoGenT."
+            f"There is no {files} in {source}. Name the folder or the zips of GQA, CLEVR, CoGenT, MNIST or CIFAR."
         )
 
 

@@ -1,11 +1,9 @@
-"""MNIST and CIFAR: the names of their official files, and where a command finds them."""
+"""MNIST and CIFAR: the names of their official files."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from colorfast.benchmarks.data.catalog import BUILTIN, Data, DataChoice, _registered, _resolve, as_list
 from colorfast.benchmarks.data.source import Source
-from colorfast.errors import UserError
 
 
 @dataclass(frozen=True)
@@ -16,15 +14,22 @@ class ClassicSet:
     classes: int
     shape: tuple[int, int, int]  # channels, height, width
 
-    def copies_in(self, source: Source, file: str) -> list[str]:
-        """The names under which `source` has this file. Some programs unpack `-idx3-` as `.idx3-`."""
-        spellings = dict.fromkeys([file, file.replace("-idx", ".idx")])
-        return [name for spelling in spellings for name in (spelling, f"{spelling}.gz") if name in source]
+    @property
+    def telltale_names(self) -> list[str]:
+        """Names that show a folder to hold this data set. CIFAR-100's `train`, `test` and `meta` could be anything."""
+        names = [name for file in self.files if not file.isalpha() for name in spellings(file)]
+        return [self.archive, *names] if self.archive else names
 
     def names_in(self, source: Source) -> list[str]:
         """All that `source` has of this data set."""
-        archives = [self.archive] if self.archive and self.archive in source else []
-        return archives + [name for file in self.files for name in self.copies_in(source, file)]
+        names = [self.archive, *(name for file in self.files for name in spellings(file))]
+        return [name for name in names if name and name in source]
+
+
+def spellings(file: str) -> list[str]:
+    """The names that a file may have, gzipped or not. Some programs unpack `-idx3-` as `.idx3-`."""
+    unpacked = dict.fromkeys([file, file.replace("-idx", ".idx")])
+    return [name + suffix for name in unpacked for suffix in ("", ".gz")]
 
 
 _MNIST_FILES = [f"{part}-{kind}-ubyte" for part in ("train", "t10k") for kind in ("images-idx3", "labels-idx1")]
@@ -34,16 +39,3 @@ CLASSIC_SETS = {
     "cifar10": ClassicSet("CIFAR-10", _CIFAR10_FILES, "cifar-10-python.tar.gz", 10, (3, 32, 32)),
     "cifar100": ClassicSet("CIFAR-100", ["train", "test", "meta"], "cifar-100-python.tar.gz", 100, (3, 32, 32)),
 }
-
-
-def find_classic(choice: DataChoice, name: str) -> Data:
-    """What `choice` names, else what was registered. There is no built-in world to fall back on."""
-    named = as_list(choice) or _registered(name)
-    if not named or BUILTIN in named:
-        raise UserError(
-            f"{CLASSIC_SETS[name].title} is not built in. Fetch it with `colorfast data download {name}`, "
-            "or name your copy with --data PATH."
-        )
-    paths = _resolve(named)
-    with Source(paths):  # refuses paths that cannot be read
-        return Data((name,), is_builtin=False, paths=paths)

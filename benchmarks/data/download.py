@@ -29,8 +29,13 @@ class Archive(NamedTuple):
     size: int
     sha256: str | None  # with none published, the zip's own checksums are tested
 
+    @property
+    def first_bytes(self) -> bytes:
+        return b"\x1f\x8b" if self.name.endswith(".gz") else b"PK"
+
 
 _STANFORD, _CLEVR = "https://downloads.cs.stanford.edu/nlp/data", "https://dl.fbaipublicfiles.com/clevr"
+_MNIST, _CIFAR = "https://ossci-datasets.s3.amazonaws.com/mnist", "https://www.cs.toronto.edu/~kriz"
 ARCHIVES = {
     "gqa": [
         Archive(f"{_STANFORD}/gqa", "sceneGraphs.zip", 44_824_862,
@@ -43,6 +48,24 @@ ARCHIVES = {
                 "5cd61cf1096ed20944df93c9adb31e74d189b8459a94f54ba00090e5c59936d1"),
     ],
     "cogent": [Archive(_CLEVR, "CLEVR_CoGenT_v1.0.zip", 24_719_655_191, None)],
+    "mnist": [
+        Archive(_MNIST, "train-images-idx3-ubyte.gz", 9_912_422,
+                "440fcabf73cc546fa21475e81ea370265605f56be210a4024d2ca8f203523609"),
+        Archive(_MNIST, "train-labels-idx1-ubyte.gz", 28_881,
+                "3552534a0a558bbed6aed32b30c495cca23d567ec52cac8be1a0730e8010255c"),
+        Archive(_MNIST, "t10k-images-idx3-ubyte.gz", 1_648_877,
+                "8d422c7b0a1c1c79245a5bcf07fe86e33eeafee792b84584aec276f5a2dbc4e6"),
+        Archive(_MNIST, "t10k-labels-idx1-ubyte.gz", 4_542,
+                "f7ae60f92e00ec6debd23a6088c31dbd2371eca3ffa0defaefb259924204aec6"),
+    ],
+    "cifar10": [
+        Archive(_CIFAR, "cifar-10-python.tar.gz", 170_498_071,
+                "6d958be074577803d12ecdefd02955f39262c83c16fe9348329d7fe0b5c001ce"),
+    ],
+    "cifar100": [
+        Archive(_CIFAR, "cifar-100-python.tar.gz", 169_001_437,
+                "85cd44d02ba6437773c5bbd22e183051d648de2e7d6b014e1ef29b855ba677a7"),
+    ],
     "glove": [
         Archive(_STANFORD, "glove.6B.zip", 862_182_613,
                 "617afb2fe6cbd085c235baf7a465b96f4112bd7f7ccb2b2cbd649fed9cbcf2fb"),
@@ -53,7 +76,7 @@ ARCHIVES = {
 def download_data(
     name: str, *, to: str | PathLike[str] | None = None, mirror: str | None = None, progress: bool = True
 ) -> list[Path]:
-    """Fetch and verify the archives of `gqa`, `clevr`, `cogent` or `glove`, and make a data set the default.
+    """Fetch and verify the archives of a data set or of `glove`, and make a data set the default.
 
     `mirror` is the URL of a folder that holds the same files. The same call again resumes.
     """
@@ -120,12 +143,15 @@ def _fetch(url: str, archive: Archive, partial: Path, bar: tqdm) -> None:
         in_place = not start or response.headers.get("Content-Range", "").startswith(f"bytes {start}-")
         if response.status_code not in (200, 206) or announced != str(archive.size - start) or not in_place:
             raise wrong
+        # Some servers call a .gz file's own compression an encoding, and requests would then unpack it.
+        response.raw.headers.pop("Content-Encoding", None)
         # What is here is never cut, only written over, so a bad answer cannot lose it.
         partial.touch()
         with partial.open("r+b") as file:
             file.seek(start)
             for piece in response.iter_content(_PIECE):
-                if (file.tell() == 0 and not b"PK".startswith(piece[:2])) or file.tell() + len(piece) > archive.size:
+                starts_wrong = file.tell() == 0 and not archive.first_bytes.startswith(piece[:2])
+                if starts_wrong or file.tell() + len(piece) > archive.size:
                     raise wrong
                 file.write(piece)
                 bar.update(file.tell() - bar.n)

@@ -1,4 +1,4 @@
-"""What a data set holds, and how its protocol divides it. Nothing here imports torch."""
+"""What a data set holds, and how its protocol divides it. Only MNIST and CIFAR need torch for that."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -18,6 +18,7 @@ from colorfast.benchmarks.data.catalog import (
     other_json_files,
     split_choice,
 )
+from colorfast.benchmarks.data.classic import CLASSIC_SETS
 from colorfast.benchmarks.data.clevr import reader as clevr
 from colorfast.benchmarks.data.clevr.programs import ANSWERS
 from colorfast.benchmarks.data.gqa.crop_store import open_store
@@ -50,9 +51,14 @@ def data_info(
         return {str(path): _question_file_info(path) for path in paths}
 
     names = choose_data_sets(data, name)
-    split_settings = _build_split_settings(names, settings or {})
+    split_settings = _build_split_settings([name for name in names if name not in CLASSIC_SETS], settings or {})
     counts = {}
     for data_set, choice in split_choice(data, names).items():
+        if data_set in CLASSIC_SETS:
+            from colorfast.benchmarks.scenarios.classic.store import classic_info  # it loads torchvision
+
+            counts[data_set] = classic_info(find_data(choice or data, [data_set]), progress)
+            continue
         count = _gqa_info if data_set == "gqa" else _clevr_info
         counts[data_set] = count(find_data(choice or data, [data_set]), split_settings[data_set], progress)
     for path in other_json_files(paths, list(DATA_SETS)):
@@ -62,6 +68,8 @@ def data_info(
 
 def _build_split_settings(names: Sequence[str], given: Mapping[str, object]) -> dict[str, Any]:
     """Each data set takes the settings that it has. One that none of them has is an error."""
+    if not names:
+        resolve([], given)
     known = {name: {field.name for field in fields(_SPLIT_SETTINGS[name])} for name in names}
     unknown = given.keys() - set().union(*known.values())
     built: dict[str, Any] = {}

@@ -15,6 +15,7 @@ from colorfast.benchmarks.data.catalog import (
     register,
     split_choice,
 )
+from colorfast.benchmarks.data.classic import CLASSIC_SETS
 from colorfast.benchmarks.data.clevr.reader import SPLITS
 from colorfast.benchmarks.data.gqa.crop_store import open_store
 from colorfast.errors import UserError
@@ -40,7 +41,7 @@ def prepare_data(
         )
     choices = split_choice(data, choose_data_sets(data, name))
     found = {data_set: find_data(choice or data, [data_set]) for data_set, choice in choices.items()}
-    if found.keys() == {"gqa"}:
+    if found.keys() <= {"gqa", *CLASSIC_SETS}:
         resolve([], settings or {})
     prepared = {}
     # GQA comes last, so that a bad setting of the features is refused before any work.
@@ -49,6 +50,11 @@ def prepare_data(
             with found[data_set].source(progress=progress) as source:
                 store = open_store(source, progress=progress)
             fingerprint, folders = store.fingerprint, [store.folder]
+        elif data_set in CLASSIC_SETS:
+            from colorfast.benchmarks.scenarios.classic.store import open_images  # it loads torchvision
+
+            images, folder = open_images(found[data_set], progress=progress)
+            fingerprint, folders = images.fingerprint, [folder]
         else:
             fingerprint, folders = _prepare_features(data_set, found[data_set], settings or {}, device, progress)
         if as_list(data):

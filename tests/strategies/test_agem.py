@@ -1,9 +1,14 @@
+import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from colorfast.strategies.agem import project
+from colorfast.benchmarks.harness.plan.composition import declared_privileges
+from colorfast.errors import UserError
+from colorfast.strategies import Strategy
+from colorfast.strategies.agem import AGEM, project
 from reference import plain_training
+from support import tiny_run, train
 
 SHAPES = [(4, 3, 2, 2), (5, 2), (3,), ()]
 
@@ -57,3 +62,23 @@ def test_a_vanishing_reference_changes_nothing():
     parameters = with_gradients(torch.tensor([-1.0, 2.0]))
     project(parameters, [torch.tensor([1e-25, 0.0])])
     assert parameters[0].grad.tolist() == [-1, 2]
+
+
+def test_the_papers_memory_holds_an_equal_share_of_each_ended_experience(scenario):
+    experiences, shares = scenario.experiences, {}
+
+    class Watch(Strategy):
+        def before_update(self, trainer, **kwargs):
+            stored = set(trainer.memory.rows)
+            shares.setdefault(trainer.position.experience, set()).add(tuple(len(stored & {*e}) for e in experiences))
+
+    strategy = AGEM(memory=2 * len(experiences) + 1, agem_memory="per_experience")
+    train(scenario, strategy, Watch())
+    assert shares == {now: {(2,) * now + (0,) * (len(experiences) - now)} for now in range(len(experiences))}
+    assert declared_privileges([strategy]) == ["boundaries"] and declared_privileges([AGEM()]) == []
+
+
+@pytest.mark.parametrize(("strategy", "memory", "message"), [("agem+er", 50, "run it alone"), ("agem", 2, "no share")])
+def test_the_papers_memory_refuses_partners_and_empty_shares(world, tmp_path, strategy, memory, message):
+    with pytest.raises(UserError, match=message):
+        tiny_run(world, tmp_path, strategy, memory=memory, agem_memory="per_experience")

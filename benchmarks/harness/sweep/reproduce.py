@@ -6,6 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from tqdm import tqdm
+
 from colorfast.benchmarks.data.catalog import DataChoice
 from colorfast.benchmarks.harness.plan.experiment import Choices, Experiment
 from colorfast.benchmarks.harness.plan.plan import Plan, plan_for
@@ -29,7 +31,7 @@ def reproduce(
     rows: str | Iterable[str] = (),
     **resources: Any,
 ) -> tuple[Path | None, Sweep]:
-    """Run a paper's experiment, and write its report to `out`/`recipe`.html.
+    """Run a paper's experiment, and write its report to `out`/`recipe`.html and its table to `recipe`.csv.
 
     Returns the report, or None after a dry run, and the runs. With `rows`, such as "split er", only the rows whose
     labels have those words are run.
@@ -39,6 +41,9 @@ def reproduce(
     title, all_rows = RECIPES[recipe]
     chosen_rows, numbers, given = _chosen_rows(all_rows, rows), seed_list(seeds), dict(settings or {})
     common = {name: value for name, value in given.items() if all(row.needs != name for row in all_rows)}
+    for name in common:
+        if all(name in row.settings for row in chosen_rows):
+            raise UserError(f"{recipe} fixes {name} in each of these rows. To try other values, use `sweep`.")
     chosen_resources = Resources(**resources)
     choices = {row.label: Choices(row.scenario, row.model, row.strategy) for row in chosen_rows}
     with Executor(chosen_resources, list(choices.values()), len(chosen_rows) * len(numbers)) as executor:
@@ -69,7 +74,7 @@ def reproduce(
                 published=row.published,
                 runs=[outcome.run for outcome in outcomes if outcome.run],
                 failures={outcome.plan.seed: outcome.error for outcome in outcomes if outcome.error},
-                note=row.note if row.label in plans else f"Not run: it needs --set {row.needs}=PATH",
+                note=_note(row, common) if row.label in plans else f"Not run: it needs --set {row.needs}=PATH",
                 published_sd=row.published_sd,
                 published_runs=row.published_runs,
             )
@@ -78,7 +83,16 @@ def reproduce(
     folders = [outcome.folder for outcome in done.outcomes if outcome.folder]
     failures = [(outcome.plan.label, str(outcome.error)) for outcome in done.failures if not outcome.folder]
     paper = Paper(title, paper_rows, common)
-    return write_report(folders, path, paper=paper, failures=failures), done
+    report = write_report(folders, path, paper=paper, failures=failures)
+    path.with_suffix(".csv").write_text(paper.table().csv(), encoding="utf-8")
+    if chosen_resources.progress:
+        tqdm.write(f"\n{paper.text()}")
+    return report, done
+
+
+def _note(row: Row, given: Mapping[str, object]) -> str:
+    kept = [f"This row keeps {name}={value}." for name, value in row.settings.items() if name in given]
+    return " ".join(filter(None, [row.note, *kept]))
 
 
 def _chosen_rows(rows: Sequence[Row], wanted: str | Iterable[str]) -> Sequence[Row]:

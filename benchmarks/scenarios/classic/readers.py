@@ -11,7 +11,7 @@ import numpy as np
 from torchvision.datasets import CIFAR10, CIFAR100
 from torchvision.datasets.mnist import read_image_file, read_label_file
 
-from colorfast.benchmarks.data.classic import CLASSIC_SETS, ClassicSet
+from colorfast.benchmarks.data.classic import CLASSIC_SETS, ClassicSet, spellings
 from colorfast.benchmarks.data.source import Source
 from colorfast.benchmarks.scenarios.classic.images import ClassicImages
 from colorfast.errors import UserError
@@ -85,7 +85,7 @@ def _unpacked_files(name: str, source: Source) -> dict[str, bytes]:
     archived = _archived_files(data_set, source)
     contents = {}
     for file in data_set.files:
-        copies = [_gunzipped(source, copy) for copy in data_set.copies_in(source, file)]
+        copies = [_gunzipped(source, copy) for copy in spellings(file) if copy in source]
         copies += [archived[file]] if file in archived else []
         if not copies:
             raise source.missing_file_error(

@@ -10,8 +10,6 @@ import numpy as np
 import pandas as pd
 from msgspec import Meta, structs
 
-from colorfast.benchmarks.data.catalog import Data, DataChoice
-from colorfast.benchmarks.data.classic import find_classic
 from colorfast.benchmarks.scenarios.base import LoadRequest, Scenario
 from colorfast.benchmarks.scenarios.classic.images import ClassicImages
 from colorfast.benchmarks.scenarios.classic.pixel_maps import mapped_images, rotation_map
@@ -36,12 +34,7 @@ _MEANINGS = {
 class Classic(OrderSettings, Scenario):
     """What the five scenarios share."""
 
-    data_set: ClassVar[str]
     example_noun = "image"
-
-    @classmethod
-    def find_data(cls, choice: DataChoice) -> Data:
-        return find_classic(choice, cls.data_set)
 
     def load(self, request: LoadRequest) -> ScenarioData:
         images, _ = open_images(request.data, progress=request.progress)
@@ -129,7 +122,7 @@ class SplitClasses(Classic):
 class SplitMnist(SplitClasses):
     """Name each handwritten digit, with new digits in each task."""
 
-    data_set = "mnist"
+    data_sets = ("mnist",)
     default_model = "mlp"
     label_noun = group_noun = "digit"
     defaults: ClassVar[Mapping[str, object]] = {
@@ -140,7 +133,7 @@ class SplitMnist(SplitClasses):
 class SplitCifar10(SplitClasses):
     """Name the class of each CIFAR-10 image, with new classes in each task."""
 
-    data_set = "cifar10"
+    data_sets = ("cifar10",)
     default_model = "slim-resnet18"
     defaults: ClassVar[Mapping[str, object]] = {"optimizer": "sgd", "lr": 0.1, "batch_size": 10, "memory": 1000}
 
@@ -148,7 +141,7 @@ class SplitCifar10(SplitClasses):
 class SplitCifar100(SplitCifar10):
     """Name the class of each CIFAR-100 image, with new classes in each task."""
 
-    data_set = "cifar100"
+    data_sets = ("cifar100",)
     defaults: ClassVar[Mapping[str, object]] = {**SplitCifar10.defaults, "experiences": 20, "memory": 2000}
 
 
@@ -157,7 +150,7 @@ class MappedMnist(Classic):
 
     experiences: Annotated[int, Meta(ge=1, le=200)] = setting(20, "The tasks. Each holds every image.")
 
-    data_set = "mnist"
+    data_sets = ("mnist",)
     default_model = "mlp"
     label_noun = "digit"
     group_noun = "task"

@@ -45,6 +45,17 @@ def describe_images(data: Data, images: ClassicImages) -> dict[str, Any]:
     }
 
 
+def classic_info(data: Data, progress: bool) -> dict[str, Any]:
+    """What `data info` shows."""
+    images, _ = open_images(data, progress=progress)
+    counts = np.bincount(images.labels[: images.train_count], minlength=len(images.label_names))
+    return {
+        "data": describe_images(data, images),
+        "sizes": {"train": images.train_count, "test": len(images.labels) - images.train_count},
+        "classes": dict(zip(images.label_names, counts.tolist(), strict=True)),
+    }
+
+
 def _fill(name: str, source: Source, folder: Path) -> None:
     with TemporaryDirectory(dir=folder) as scratch:
         about = dict(vars(read_official(name, source, Path(scratch))))

@@ -12,6 +12,7 @@ import pytest
 from click.testing import CliRunner
 
 import colorfast
+from classic_files import write_cifar
 from colorfast.benchmarks.data import download
 from colorfast.cli import main
 from colorfast.errors import UserError
@@ -32,6 +33,8 @@ class Handler(BaseHTTPRequestHandler):
             self.send_header("Content-Range", f"bytes {start}-{len(server.content) - 1}/{len(server.content)}")
         if "unsized" not in mood:
             self.send_header("Content-Length", str(len(body)))
+        if mood == "encoded":
+            self.send_header("Content-Encoding", "gzip")
         self.end_headers()
         self.wfile.write(b"" if mood.isdigit() else body[:200_000] if "drops" in mood else body)
 
@@ -107,3 +110,15 @@ def test_it_checks_the_disk_first_and_keeps_a_file_that_is_not_its_own(server, m
     with pytest.raises(UserError, match="not the official file"):
         fetch()
     assert server.starts == [] and server.file.read_text() == "mine"
+
+
+@pytest.mark.parametrize("mood", ["good", "encoded"])
+def test_a_gzipped_archive_arrives_as_it_is_and_a_scenario_then_finds_it(server, tmp_path, monkeypatch, mood):
+    write_cifar(tmp_path / "cifar", 10, monkeypatch)
+    packed = Path(shutil.make_archive(tmp_path / "cifar-10-python", "gztar", tmp_path / "cifar"))
+    server.content, server.moods = packed.read_bytes(), [mood]
+    archive = download.Archive(server.url, packed.name, len(server.content), sha256(server.content).hexdigest())
+    download.ARCHIVES["cifar10"] = [archive]
+    [path] = fetch("cifar10")
+    assert path.read_bytes() == server.content
+    assert colorfast.build_scenario("split-cifar10", progress=False).data["paths"] == [str(path)]
