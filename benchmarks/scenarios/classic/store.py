@@ -26,8 +26,10 @@ def open_images(data: Data, *, progress: bool) -> tuple[ClassicImages, Path]:
         key = text_digest(repr((code_digest(__name__), stamps)))
         folder = home() / "stores" / f"{data.name}-{key}"
         build_once(folder, partial(_fill, data.name, source), progress=progress)
-    arrays = {name: np.asarray(np.load(folder / f"{name}.npy", mmap_mode="r")) for name in _ARRAYS}
-    return ClassicImages(**arrays, **json.loads((folder / "about.json").read_bytes())), folder
+    fields = json.loads((folder / "about.json").read_bytes())
+    for name in _ARRAYS:
+        fields[name] = np.asarray(np.load(folder / f"{name}.npy", mmap_mode="r"))
+    return ClassicImages(**fields), folder
 
 
 def describe_images(data: Data, images: ClassicImages) -> dict[str, Any]:

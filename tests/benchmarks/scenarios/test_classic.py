@@ -78,7 +78,7 @@ def test_the_mean_over_tasks_and_the_baseline_follow_from_the_predictions(mnist,
     assert done.predictions["example"][3] == "test/3"
 
 
-def test_seeds_with_different_rotations_share_a_row_of_the_report(mnist, tmp_path):
+def test_seeds_with_different_rotations_have_different_data_but_one_task(mnist, tmp_path):
     options = {"data": mnist[0], "out": tmp_path, "settings": {"experiences": 2}, "progress": False, "report": False}
     runs = [colorfast.run("rotated-mnist", "er", seed=seed, **options) for seed in (0, 1)]
     assert runs[0].result["data"]["fingerprint"] != runs[1].result["data"]["fingerprint"]
