@@ -110,7 +110,9 @@ data_option = click.option(
 )
 device_option = _single_option("--device", default="auto", metavar="D", help="auto, cpu, cuda, cuda:N or mps.")
 out_option = _single_option("--out", default="runs", metavar="DIR", help="Where run folders go.")
-name_argument = click.argument("name", required=False, metavar="[gqa|clevr|cogent|attributes|classes]")
+name_argument = click.argument(
+    "name", required=False, metavar="[gqa|clevr|cogent|mnist|cifar10|cifar100|attributes|classes]"
+)
 settings_option = click.option(
     "--set",
     "settings",
@@ -200,7 +202,8 @@ def tune(**options: Any) -> None:
 
 
 @main.command()
-@click.argument("recipe", metavar="cogent-table2|gqa-curves|gqa-memory|gqa-hypernet")
+@click.argument("recipe", metavar="cogent-table2|gqa-curves|gqa-memory|gqa-hypernet|der-mnist")
+@click.option("--rows", multiple=True, metavar="WORDS", help='Only rows with these words, as in "split er"; repeat it.')
 @data_option
 @seeds_option(3)
 @settings_option
@@ -255,7 +258,7 @@ def data_commands() -> None:
 
 
 @data_commands.command()
-@click.argument("name", metavar="gqa|clevr|cogent|glove")
+@click.argument("name", metavar="gqa|clevr|cogent|mnist|cifar10|cifar100|glove")
 @click.option("--to", metavar="DIR", help="Where the archives go. Default: COLORFAST_HOME/downloads.")
 @click.option("--mirror", metavar="URL", help="A folder on another server that holds the same archives.")
 def download(name: str, **options: Any) -> None:

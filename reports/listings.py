@@ -25,6 +25,7 @@ _LISTS = {
     "attributes": "Trained attributes",
     "classes": "Trained classes",
     "answers": "Answers",
+    "classes": "Trained classes",
 }
 
 

@@ -163,7 +163,7 @@ class Source(ExitStack):
             raise unreadable(path, error) from None
         if S_ISDIR(mode):
             self._add_folder(path)
-        elif path.suffix.lower() in (".json", *TABLE_SUFFIXES):
+        elif path.suffix.lower() in (".json", ".gz", *TABLE_SUFFIXES):
             self._copies[path.name].append(LooseFile(str(path)))
         elif not self._add_zip(path):
             raise UserError(
