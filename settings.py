@@ -52,7 +52,7 @@ class Declared(NamedTuple):
     compared_as: Callable[[Any], object] | None = None
 
 
-@dataclass_transform(kw_only_default=True, eq_default=False)
+@dataclass_transform(kw_only_default=True, eq_default=False, field_specifiers=(field,))
 class Configurable:
     """The base of scenarios, models and strategies. A subclass's typed fields are its settings."""
 

@@ -6,6 +6,7 @@ import signal
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from textwrap import dedent, indent
 
 import numpy as np
 import pytest
@@ -150,3 +151,40 @@ def rewrite(folder, split, change, kind="questions"):
     """Replace a CLEVR file's records by what `change` makes of them."""
     [path] = folder.rglob(f"CLEVR_{split}_{kind}.json")
     path.write_text(json.dumps({kind: change(records(folder, split, kind))}))
+
+
+# Six steps on a tiny network: enough to tell two runs apart, in a fraction of a second.
+QUICK = TINY | {"objects": 3, "novel_objects": 0, "image_size": 16, "batch_size": 12, "eval_points": 1}
+USER_IMPORTS = "import numpy as np, torch\nfrom torch import nn\nfrom colorfast.strategies import *\n"
+
+
+def quick_run(data, strategy, out="runs", seed=0, **settings):
+    return tiny_run(data, out, strategy, seed=seed, **QUICK | settings)
+
+
+def quick_sweep(data, strategies, out="runs", function="sweep", settings=(), **options):
+    options = {"model": TINY_MODEL, "data": data, "workers": 1, "device": "cpu", "progress": False} | options
+    settings = QUICK | dict(settings)
+    return getattr(colorfast, function)("gqa-nonstationary", strategies, settings=settings, out=out, **options)
+
+
+def strategy_source(body, top="", base="Strategy"):
+    """A file with the class Own. `top` goes above the class."""
+    return f"{USER_IMPORTS}{dedent(top)}\nclass Own({base}):\n{indent(dedent(body), '    ')}\n"
+
+
+def write_strategy(body, name="own.py", **parts):
+    Path(name).parent.mkdir(exist_ok=True)
+    Path(name).write_text(strategy_source(body, **parts))
+    return f"{name}:Own"
+
+
+def in_notebook(source, name="Own"):
+    """What a cell defines: it has no file."""
+    namespace = {"__name__": "__main__"}
+    exec(source, namespace)
+    return namespace[name]
+
+
+def weights_of(run):
+    return (run.folder / "weights.safetensors").read_bytes()

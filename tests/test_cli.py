@@ -25,7 +25,9 @@ def test_a_run_names_its_data_shows_progress_and_prints_no_warning(world, tmp_pa
     assert lines[0] == lines[-1] and lines[0].startswith("Data: builtin")
     [folder] = tmp_path.glob("gqa*")
     result = colorfast.load_run(folder).result
-    assert ["agem", *(f"{100 * result['metrics'][s]:.1f}" for s in result["test_sets"])] in map(str.split, lines)
+    assert ["all", "crops", *(f"{100 * result['metrics'][s]:.1f}" for s in result["test_sets"])] in map(
+        str.split, lines
+    )
     assert "Training: 100%" in done.stderr
     assert all(line.startswith(("Training:", "Preparing:")) for line in done.stderr.splitlines() if line)
 
@@ -78,6 +80,7 @@ def test_data_prepare_then_info(world, own_home):
     ],
 )
 def test_bad_input_is_one_message_and_a_failing_exit(world, tmp_path, arguments, message):
-    done = CliRunner().invoke(main, [*TINY_RUN, "--data", str(world), "--out", str(tmp_path), *arguments])
+    out = [] if "--out" in arguments else ["--out", str(tmp_path)]
+    done = CliRunner().invoke(main, [*TINY_RUN, "--data", str(world), *out, *arguments])
     assert isinstance(done.exception, SystemExit) and done.exit_code != 0
     assert message in done.stderr and done.stderr.count("Error") == 1

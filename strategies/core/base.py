@@ -1,6 +1,7 @@
 """What every strategy is: an Avalanche plugin whose fields are its settings."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import field
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -42,8 +43,9 @@ class Strategy(Configurable, SupervisedPlugin, is_base=True):
     # Whether each step should set `trainer.mb_features`.
     needs_features = False
     # From `before_training` on: the strategy's own generator, seeded by the run, and its trainer.
-    random: np.random.Generator
-    trainer: Trainer
+    if TYPE_CHECKING:
+        random: np.random.Generator = field(init=False)
+        trainer: Trainer = field(init=False)
 
     def refusal(self, request: Request) -> str | None:
         """Why this run makes no sense, if it does not. It is asked before any work."""

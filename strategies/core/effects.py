@@ -39,8 +39,9 @@ class EffectWatch:
         parameters = list(model.parameters())
         batch = [*(trainer.mbatch or ()), trainer.mb_output]
         tensors = [trainer.loss, *batch, *parameters, *(parameter.grad for parameter in parameters), *model.buffers()]
+        sums = [tensor.sum() for tensor in tensors if isinstance(tensor, Tensor) and not tensor.is_sparse]
         state = [
-            [tensor.sum().item() for tensor in tensors if isinstance(tensor, Tensor) and not tensor.is_sparse],
+            torch.stack([total.to(trainer.device) for total in sums]).tolist(),  # a GPU is waited for only once
             [(id(item), getattr(item, "_version", 0)) for item in batch],
             [(item.requires_grad, len(item._backward_hooks or ()), id(item.grad)) for item in parameters],
             [_outline(vars(module).values()) for module in model.modules()],

@@ -23,6 +23,7 @@ from colorfast.strategies.core.augmentation import augmented, transform_names
 from colorfast.strategies.core.base import MemoryStrategy, Strategy, overrides
 from colorfast.strategies.core.effects import EffectWatch
 from colorfast.strategies.core.memory import Reservoir
+from colorfast.strategies.core.optimizer import follow_model
 from colorfast.strategies.core.recipe import TrainerSettings
 
 _STEPS_BETWEEN_CHECKS = 200
@@ -87,7 +88,7 @@ class Loop(SupervisedTemplate):
             evaluator=EvaluationPlugin(loggers=BaseLogger()),
         )
         self.plugins = [*plugins, self.clock]  # without Avalanche's evaluation: the harness does the testing
-        self.make_optimizer()  # now, or Avalanche would do it at the first experience and wipe any loaded state
+        self.optimized_param_id = dict(model.named_parameters())
         self.strategies = list(plugins)
         self.observers: list[Observer] = []
         self.effects = EffectWatch(plugins)
@@ -166,6 +167,14 @@ class Loop(SupervisedTemplate):
             for observer in self.observers:
                 observer.experience_ended()
         self._call_hooks("after_training")
+
+    def make_optimizer(self, reset_optimizer_state: bool = False, **kwargs: Any) -> None:
+        """Train the parameters that the model has gained. It is called at the start of each experience."""
+        parameters = dict(self.model.named_parameters())
+        follow_model(self.optimizer, parameters, self.optimized_param_id)
+        self.optimized_param_id = parameters
+        if reset_optimizer_state:
+            self.optimizer.state.clear()
 
     def forward(self) -> Tensor:
         def logits() -> Tensor:

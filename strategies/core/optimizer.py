@@ -1,5 +1,9 @@
-"""Torch's fused Adam, made safe and quick for channels-last weights."""
+"""Torch's fused Adam for channels-last weights, and keeping an optimiser in step with a model that changes."""
 
+from collections.abc import Mapping
+from functools import partial
+from itertools import takewhile
+from operator import eq
 from typing import Any
 
 import torch
@@ -32,3 +36,29 @@ class AdamW(Adam, torch.optim.AdamW):
 def memory_order(tensor: Tensor) -> list[int]:
     """The permutation under which a dense tensor is contiguous."""
     return sorted(range(tensor.ndim), key=tensor.stride, reverse=True)
+
+
+def follow_model(optimizer: torch.optim.Optimizer, now: Mapping[str, Tensor], before: Mapping[str, Tensor]) -> None:
+    """Give the optimiser the parameters that the model has gained, each in the group of its nearest relative.
+
+    Avalanche matches by name alone. It fails when a layer is wrapped, and adds what a strategy left out on purpose.
+    """
+    group_of = {parameter: group for group in optimizer.param_groups for parameter in group["params"]}
+    known, in_model = {*before.values(), *group_of}, set(now.values())
+    relatives = {name: group_of[parameter] for name, parameter in before.items() if parameter in group_of}
+    for name, parameter in now.items():
+        if parameter in known:
+            continue
+        replaced = before.get(name)
+        if replaced is not None and replaced in group_of and replaced not in in_model:
+            group = group_of[replaced]
+            group["params"] = [parameter if other is replaced else other for other in group["params"]]
+            optimizer.state.pop(replaced, None)
+        else:
+            nearest = max(relatives, key=partial(_shared_depth, name), default="")
+            relatives.get(nearest, optimizer.param_groups[0])["params"].append(parameter)
+
+
+def _shared_depth(name: str, other: str) -> int:
+    """How many of the enclosing modules two parameters have in common."""
+    return sum(takewhile(bool, map(eq, name.split("."), other.split("."))))

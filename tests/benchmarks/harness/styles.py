@@ -226,3 +226,9 @@ class LibraryState(Strategy):
     def before_backward(self, trainer):
         vars(nn.init)["_step"] = vars(nn.init).get("_step", 0) + 1
         trainer.loss = trainer.loss + vars(nn.init)["_step"] * trainer.mb_output.square().mean()
+
+
+class WrappedHead(Strategy):
+    def after_training_exp(self, trainer):
+        network = trainer.model.network
+        network.fc = nn.Sequential(network.fc, nn.Linear(25, 25))

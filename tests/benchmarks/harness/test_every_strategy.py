@@ -17,14 +17,14 @@ SMALL = {name: {"memory": 6} if hasattr(kind, "memory") else {} for name, kind i
 def test_on_gqa_it_never_looks_ahead_and_neither_tests_nor_interruptions_change_it(
     world, tmp_path, monkeypatch, strategy
 ):
-    trainers, arrived, start, batch = [], set(), Trainer._before_training, Examples.batch
+    trainers, arrived, start, batch = [], set(), Trainer.train, Examples.batch
 
     def watched_batch(self, rows, device):
         arrived.update(trainers[-1].mb_rows)
         assert arrived >= set(rows)
         return batch(self, rows, device)
 
-    monkeypatch.setattr(Trainer, "_before_training", lambda self: trainers.append(self) or start(self))
+    monkeypatch.setattr(Trainer, "train", lambda self, stream: trainers.append(self) or start(self, stream))
     monkeypatch.setattr(Examples, "batch", watched_batch)
     whole = tiny_run(world, tmp_path / "whole", strategy, eval_points=1, **SMALL[strategy])
     assert whole.result["cost"]["train_examples"] == len(arrived)

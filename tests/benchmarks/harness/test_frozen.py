@@ -9,7 +9,7 @@ from support import TINY_MODEL, tiny_run, tiny_scenario
 
 
 def stores(home):
-    return sorted(home.glob("stores/gqa-features-*/features.bin"))
+    return sorted(home.glob("stores/frozen-features-*/features.bin"))
 
 
 @pytest.mark.parametrize("features", ["imagenet", "offline"])

@@ -110,7 +110,7 @@ def test_all_strategies_share_one_first_phase_and_train_on_what_they_may(solids,
             replayed == 270 if number == 0 or strategy == "offline" else (0 < replayed <= 9) == (strategy != "finetune")
         )
         befores.add((run.metrics["a_before"], run.metrics["b_before"], run.result["first_phase"]["name"]))
-    assert len(befores) == len(list((own_home / "first-phases").iterdir())) == 1
+    assert len(befores) == len(list(own_home.glob("first-phases/*/"))) == 1
 
 
 def test_a_first_phase_is_shared_exactly_when_it_is_the_same(solids, cogent_copy, tmp_path):
@@ -194,7 +194,7 @@ def test_attention_refuses_what_it_cannot_show(run, cogent_copy, world, tmp_path
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"model": "resnet34"}, "takes mac or smac"),
+        ({"model": "resnet34"}, "takes images"),
         ({"backbone": "resnet-50"}, "Did you mean 'resnet50'"),
         ({"backbone": "test_vit"}, "has no `layer3`"),
         ({"memory_gate": True}, "Unknown setting 'memory_gate'"),

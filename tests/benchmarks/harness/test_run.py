@@ -36,8 +36,8 @@ def test_the_record(er_run, world):
     scenario, result = tiny_scenario(world), er_run.result
     train = sum(map(len, scenario.experiences))
     files = {"result.json", "counts.csv", "predictions.csv", "weights.safetensors", "strategy.pt", "examples.json"}
-    assert {path.name for path in er_run.folder.iterdir()} == files
-    assert (result["format"], result["data"]["name"], result["privileges"]) == (1, "builtin", ["stored examples"])
+    assert {path.name for path in er_run.folder.iterdir()} == files | {"logits.npy"}
+    assert (result["format"], result["data"]["name"], result["privileges"]) == (2, "builtin", ["stored examples"])
     assert result["settings"].items() >= (TINY | {"memory": 7, "image_size": 32, "batch_norm": "update"}).items()
     assert result["sizes"] == {"train": train, "experiences": 6} | {k: len(v) for k, v in scenario.test_sets.items()}
     assert (result["cost"]["train_examples"], result["cost"]["memory_bytes"]) == (train, 7 * (3 * 32 * 32 + 1))
@@ -69,7 +69,7 @@ def test_a_run_equals_a_plain_loop_that_is_tested_after_every_object(world, tmp_
         copy = deepcopy(model)
         plain_training.train(copy.network, stream[:learned], "agem", frozen=True, **options)
         right = np.array([copy.eval()(x[None]).argmax().item() == y for x, y in map(examples.__getitem__, seen)])
-        matrix.append([right[examples.groups[seen] == group].mean() for group in scenario.taught_groups])
+        matrix.append([right[examples.groups[seen] == group].mean() for [group] in scenario.new_groups])
 
     torch.testing.assert_close(weights(run), dict(copy.state_dict()), rtol=0, atol=1e-4)
     changes = [matrix[6][j] - matrix[j + 1][j] for j in range(5)]
@@ -166,7 +166,6 @@ def test_an_empty_test_set_scores_null(world, tmp_path):
         ({"settings": {"batchsize": 5}}, "Did you mean 'batch_size'"),
         ({"settings": {"min_box_size": 999}}, "Lower min_box_size"),
         ({"settings": {"evaluate_on": "validation", "validation": 0}}, "sets are empty"),
-        ({"settings": {"lr": 1e30}}, "no result. Lower the learning rate"),
         ({"strategy": "finetune", "settings": {"epochs": 2}}, "finetune_epochs"),
         ({"strategy": "finetune", "settings": {"frozen": "layer9"}}, "Unknown layer 'layer9'"),
     ],

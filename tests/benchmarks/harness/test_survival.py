@@ -53,9 +53,12 @@ def ctrl_c():
 
 
 @pytest.mark.usefixtures("ctrl_c")
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 @pytest.mark.parametrize(
-    "place", [(Trainer, "backward", 7), *((evaluation, "predict", call) for call in (1, 2, 3, 4, 5))]
+    ("number", "place"),
+    [
+        *((number, (Trainer, "backward", 7)) for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)),
+        *((signal.SIGTERM, (evaluation, "logits_of", call)) for call in (1, 2, 3, 4, 5)),
+    ],
 )
 def test_a_signal_saves_at_once_and_no_step_is_lost(world, whole, tmp_path, monkeypatch, number, place):
     steps = on_call(monkeypatch, Trainer, "optimizer_step", 0, None)
@@ -83,9 +86,10 @@ def test_a_full_disk_loses_no_checkpoint(world, whole, tmp_path, monkeypatch):
                 tiny_run(world, tmp_path, "agem")
         finally:
             resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-    [saved] = tmp_path.glob("*/checkpoint*")
-    assert caught.value.errno == errno.EFBIG and checkpoint.read_tensors(saved)["trainer"]["examples_trained"] > 0
+    assert caught.value.errno == errno.EFBIG and len(list(tmp_path.glob("*/*checkpoint*"))) == 1
+    steps = on_call(monkeypatch, Trainer, "optimizer_step", 0, None)
     assert same_files(whole, tiny_run(world, tmp_path, "agem"))
+    assert len(steps) == sum(-(-len(rows) // 4) for rows in tiny_scenario(world).experiences) - 4
 
 
 @pytest.mark.parametrize(("module", "chunk"), [(crop_store, "_IMAGES_IN_FLIGHT"), (feature_store, "_IMAGES_AT_A_TIME")])

@@ -98,11 +98,15 @@ def test_bad_input_stops_a_sweep_before_any_run(world, tmp_path, options, messag
 
 
 def test_tune_reads_only_the_early_stream_and_validation_and_hands_its_best_to_sweep(world, tmp_path, monkeypatch):
-    read, make = set(), Examples.__init__
+    make, log = Examples.__init__, tmp_path / "read.txt"  # a file, since each run has its own process
 
-    def watched(self, *, inputs, pictures, **others):
-        note = lambda function: lambda rows, *rest: read.update(rows) or function(rows, *rest)  # noqa: E731
-        make(self, inputs=note(inputs), pictures=note(pictures), **others)
+    def watched(self, *, inputs, **others):
+        def noted(rows, device):
+            with log.open("a") as file:
+                print(*rows, file=file)
+            return inputs(rows, device)
+
+        make(self, inputs=noted, **others)
 
     settings = {name: value for name, value in TINY.items() if name != "lr"} | {"validation": 0.3}
     options = {"model": TINY_MODEL, "data": world, "out": tmp_path, "workers": 1, "progress": False}
@@ -110,6 +114,7 @@ def test_tune_reads_only_the_early_stream_and_validation_and_hands_its_best_to_s
         patch.setattr(Examples, "__init__", watched)
         path, done = colorfast.tune(GQA, ["naive", "lwf", "slda"], trials=3, settings=settings, **options)
     scenario = tiny_scenario(world, validation=0.3, evaluate_on="validation")
+    read = set(map(int, log.read_text().split()))
     early = {row for rows in scenario.experiences[:2] for row in rows}
     assert early <= read <= early.union(*scenario.test_sets.values())
 
@@ -127,11 +132,12 @@ def test_tune_reads_only_the_early_stream_and_validation_and_hands_its_best_to_s
 
 
 def test_tune_from_the_command_line_keeps_an_earlier_choice(world, tmp_path):
-    for values in ("2,3", "4,5"):
-        done = command("tune", world, tmp_path, "--strategy=er", f"--set=memory={values}", "--set=validation=0.3")
+    for values in ("1,50", "2,60"):
+        arguments = [f"--set=memory={values}", "--set=validation=0.4", "--set=stream_share=1"]
+        done = command("tune", world, tmp_path, "--strategy=er", *arguments)
         assert done.exit_code == 0 and "--tuned" in done.output
-    chosen = [json.loads((tmp_path / name).read_bytes()) for name in ("tuned.json", "tuned-2.json")]
-    assert [[trial["settings"]["memory"] for trial in own["trials"]] for own in chosen] == [[2, 3], [4, 5]]
+    chosen = [json.loads((tmp_path / name).read_bytes()) for name in ("tuned-earlier.json", "tuned.json")]
+    assert [[trial["settings"]["memory"] for trial in tuned["trials"]] for tuned in chosen] == [[1, 50], [2, 60]]
 
 
 @pytest.mark.parametrize(("recipe", "runs"), [("gqa-curves", 8), ("gqa-memory", 4), ("gqa-hypernet", 5)])
