@@ -89,6 +89,7 @@ def test_the_scenario_tutorial(follow):
     [patterns] = [run for run in runs if run.result["scenario"] == "make"]
     assert patterns.headline > 0.5, "without replay, only the last two classes of ten are known"
     assert len(runs) == 8 and all(run.metrics["forgetting"] is not None for run in runs)
+    assert all(run.headline > 0.7 for run in runs if run is not patterns)
     assert "Tell horizontal from vertical stripes" in Path("stripes.html").read_text("utf-8")
     assert len(FILES["stripes.py"].splitlines()) < 40
 
