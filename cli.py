@@ -220,12 +220,12 @@ def reproduce(**options: Any) -> None:
 def _conclude(done: Any, advice: str) -> None:
     if not done.runs and not done.failures:
         click.echo(
-            "\n".join([*(outcome.plan.label for outcome in done.outcomes), f"{len(done.outcomes):,} runs planned."])
+            "\n".join([*(outcome.plan.label for outcome in done.outcomes), f"Planned runs: {len(done.outcomes):,}."])
         )
         return
     for failure in done.failures:
         click.echo(f"\nFAILED: {failure.plan.label}\n{failure.error}", err=True)
-    click.echo(f"\n{len(done.runs):,} runs are finished, and {len(done.failures):,} failed.")
+    click.echo(f"\nFinished runs: {len(done.runs):,}. Failed: {len(done.failures):,}.")
     click.echo(advice if done.runs else "")
     if done.failures:
         raise SystemExit(1)

@@ -65,7 +65,7 @@ def components_table(components: Mapping[str, Mapping[str, Any]]) -> str:
         lines += ["", kind.capitalize()]
         shown: dict[str, list[str]] = {}
         for name, member in members.items():
-            lines.append(f"  {name}: {member['summary']}")
+            lines.append(f"  {name}: {member['summary']}".removesuffix(": "))
             settings = _setting_lines(member)
             twin = next((other for other in shown if settings and settings == shown[other]), None)
             lines += [f"      The same settings as {twin}."] if twin else settings

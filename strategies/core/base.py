@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 from avalanche.core import SupervisedPlugin
-from torch import nn
+from torch import Tensor, nn
 
 from colorfast.settings import Configurable, NonNegative, setting
 
@@ -24,6 +24,7 @@ class Request(NamedTuple):
     settings: Mapping[str, Any]
     partners: Sequence[str]  # the other strategies in a+b
     has_first_phase: bool = False
+    labels_are_colours: bool = False
 
 
 class Strategy(Configurable, SupervisedPlugin, is_base=True):
@@ -42,8 +43,9 @@ class Strategy(Configurable, SupervisedPlugin, is_base=True):
     needs_conditions = False
     # Whether each step should set `trainer.mb_features`.
     needs_features = False
-    # From `before_training` on: the strategy's own generator, seeded by the run, and its trainer.
     if TYPE_CHECKING:
+        request: Request = field(init=False)  # from `check` on
+        # From `before_training` on: the strategy's own generator, seeded by the run, and its trainer.
         random: np.random.Generator = field(init=False)
         trainer: Trainer = field(init=False)
 
@@ -66,6 +68,10 @@ class Strategy(Configurable, SupervisedPlugin, is_base=True):
         `earlier` holds the rows of the first phase, if there was one.
         """
         return experiences
+
+    def stream_loss(self, trainer: Trainer) -> Tensor:
+        """The loss of the step's batch, before any penalty. In a+b, only one strategy may replace it."""
+        return trainer._criterion(trainer.mb_output, trainer.mb_y)
 
     def tested_model(self, model: nn.Module) -> nn.Module:
         """The network to test and save in place of `model`. Nothing that it does reaches later training."""

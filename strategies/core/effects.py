@@ -12,7 +12,7 @@ from colorfast.strategies.core.base import HOOKS, overrides
 if TYPE_CHECKING:
     from colorfast.strategies.core.loop import Loop
 
-_METHODS_WITH_EFFECT = ("adapt", "arrange", "tested_model", "remember")
+_METHODS_WITH_EFFECT = ("adapt", "arrange", "tested_model", "remember", "stream_loss")
 _SCALARS = (type(None), bool, int, float, str)
 
 

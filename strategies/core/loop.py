@@ -102,6 +102,7 @@ class Loop(SupervisedTemplate):
         readers = [plugin for plugin in plugins if isinstance(plugin, MemoryStrategy)]
         self.reservoir = Reservoir(max((plugin.memory for plugin in readers), default=0), seed)
         self._memory_keeper = max(readers, key=lambda plugin: overrides(type(plugin), "remember"), default=None)
+        self._loss_keeper = next((plugin for plugin in plugins if overrides(type(plugin), "stream_loss")), None)
         self._needs_features = any(getattr(plugin, "needs_features", False) for plugin in plugins)
         self._transforms = transform_names(settings.augment)
         self._stream_augmentation = generator(seed, "stream augmentation")
@@ -184,6 +185,9 @@ class Loop(SupervisedTemplate):
             return logits()
         output, self.mb_features = with_features(self.model, logits)
         return output
+
+    def criterion(self) -> Tensor:
+        return self._loss_keeper.stream_loss(self) if self._loss_keeper else super().criterion()
 
     def backward(self) -> None:
         if self.loss.requires_grad:  # it does not for a strategy that only gathers statistics

@@ -61,4 +61,4 @@ def follow_model(optimizer: torch.optim.Optimizer, now: Mapping[str, Tensor], be
 
 def _shared_depth(name: str, other: str) -> int:
     """How many of the enclosing modules two parameters have in common."""
-    return sum(takewhile(bool, map(eq, name.split("."), other.split("."))))
+    return sum(takewhile(bool, map(eq, name.split("."), other.split("."), strict=False)))

@@ -64,9 +64,9 @@ class Trainer(Loop):
         x, y, t = self.examples.batch(np.asarray(rows), self.device)
         return [self.augment(x) if augment else x, y, t]
 
-    def augment(self, x: Any) -> Any:
-        """`x` after a new draw of the run's augmentation."""
-        return augmented(x, self._transforms, self._replay_augmentation)
+    def augment(self, x: Any, random: np.random.Generator | None = None) -> Any:
+        """`x` after a new draw of the run's augmentation, from `random` if it is given."""
+        return augmented(x, self._transforms, random or self._replay_augmentation)
 
     def batches(self, rows: Rows, *, augment: bool = False) -> Iterator[tuple[np.ndarray, list[Any]]]:
         """Many rows, `batch_size` at a time: each part and its batch."""

@@ -219,8 +219,9 @@ class UserCode:
         try:
             self._parts[label].append(ValueDigest(value, self._name_of).text)
         except Undescribable as error:
+            kinds = dict.fromkeys(kind.__qualname__ for kind in (type(value), error.args[0]))
             raise UserError(
-                f"Your code reads {label}, which holds a {error.args[0].__qualname__}. That cannot be compared with "
+                f"Your code reads {label}, a {' that holds a '.join(kinds)}. That cannot be compared with "
                 "an earlier run's. Create it inside a method, such as before_training, or make it a setting."
             ) from None
 

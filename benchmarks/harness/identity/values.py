@@ -23,6 +23,15 @@ SCALARS = (type(None), type(...), type(NotImplemented), bool, int, float, comple
 # The run seeds these generators, and watches the environment as it is read.
 _MANAGED_BY_THE_RUN = (random.random.__self__, np.random.mtrand._rand, torch.default_generator, os.environ)  # type: ignore[attr-defined]
 
+# They only record what they are given. By package and class name, so that none has to be imported.
+_RECORDERS = {
+    ("_csv", "writer"),
+    ("tensorboardX", "SummaryWriter"),
+    ("torch", "SummaryWriter"),
+    ("tqdm", "tqdm"),
+    ("wandb", "Run"),
+}
+
 
 class Undescribable(Exception):
     """Its argument is the type of what could not be described."""
@@ -132,6 +141,8 @@ def is_cached_function(value: object) -> bool:
 
 def _cannot_change_a_result(value: object) -> bool:
     if any(value is other for other in (*_MANAGED_BY_THE_RUN, sys.stdout, sys.stderr)):
+        return True
+    if any((kind.__module__.partition(".")[0], kind.__name__) in _RECORDERS for kind in type(value).__mro__):
         return True
     if isinstance(value, io.IOBase):
         return value.closed or not value.readable()

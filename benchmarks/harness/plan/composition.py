@@ -33,6 +33,8 @@ class Composition:
             raise UserError(f"The strategy {self.name!r} must name at least one class, and none twice.")
         if sum(issubclass(kind, MemoryStrategy) and overrides(kind, "remember") for kind in self.kinds) > 1:
             raise UserError(f"In {self.name}, more than one part decides what the one memory keeps. Use one of them.")
+        if sum(overrides(kind, "stream_loss") for kind in self.kinds) > 1:
+            raise UserError(f"In {self.name}, more than one part replaces the loss. Use one of them.")
         for part in self.parts:
             _check_hooks(part)
 

@@ -12,9 +12,9 @@ from colorfast.benchmarks.data.catalog import Data, DataChoice
 from colorfast.benchmarks.harness.plan.experiment import Choices, Experiment
 from colorfast.benchmarks.harness.plan.feature_settings import FeatureChoice, HeadSettings
 from colorfast.benchmarks.harness.plan.loader import MODEL, SCENARIO, find
-from colorfast.benchmarks.harness.plan.parts import Part, ScenarioPart, StrategyPart
+from colorfast.benchmarks.harness.plan.parts import Part, StrategyPart
+from colorfast.benchmarks.harness.plan.setting_names import setting_names, with_plain_names
 from colorfast.benchmarks.harness.train.evaluation import EvaluationSettings
-from colorfast.benchmarks.scenarios.base import Scenario
 from colorfast.code_digest import text_digest
 from colorfast.errors import UserError, unknown_name
 from colorfast.models.builtin import Timm
@@ -70,11 +70,27 @@ class Plan:
     def compared(self, part: Part, without: Collection[str] = ()) -> dict[str, Any]:
         return {name: self.compared_settings.get(run) for name, run in self.names[part].items() if name not in without}
 
+    def run_settings[Owner](self, owner: type[Owner]) -> Owner:
+        """A group of the run's own settings, such as `TrainerSettings`."""
+        return build(owner, with_plain_names(self.settings))
+
     def stream_settings(self) -> TrainerSettings:
         """How the strategy's phase is trained."""
+        settings = with_plain_names(self.settings)
         others = self.experiment.scenario.kind.stream_settings.items()
-        changed = {name: self.settings[other] for name, other in others if self.settings.get(other) is not None}
-        return build(TrainerSettings, self.settings | changed)
+        changed = {name: settings[other] for name, other in others if settings.get(other) is not None}
+        return build(TrainerSettings, settings | changed)
+
+    def request_for(self, part: StrategyPart) -> Request:
+        experiment, scenario = self.experiment, self.experiment.scenario
+        return Request(
+            scenario=scenario.name,
+            model=experiment.model.name,
+            settings=with_plain_names(self.settings),
+            partners=[other.name for other in experiment.strategy.parts if other is not part],
+            has_first_phase=experiment.has_first_phase,
+            labels_are_colours=scenario.kind.has_colour_labels(self.values_of(scenario), self.data),
+        )
 
     def command(self, paths: Sequence[str]) -> str:
         """What repeats the run: a shell command, or a Python call if one of its parts has no file."""
@@ -82,7 +98,7 @@ class Plan:
         given = {name: self.settings[name] for name in self.given}
         scenario, strategy, model = experiment.scenario.spec, experiment.strategy.spec, experiment.model.spec
         if not (scenario and strategy and model):
-            scenario, model, *strategies = (repr(part.spec) if part.spec else part.name for part in experiment.parts)
+            scenario, model, *strategies = map(_as_python, experiment.parts)
             options = f"model={model}, data={list(paths)!r}, seed={self.seed}, settings={given!r}"
             return f"colorfast.run({scenario}, [{', '.join(strategies)}], {options})"
         words = ["colorfast", "run", "--scenario", scenario, "--strategy", strategy, "--model", model]
@@ -109,8 +125,8 @@ def plan_for(experiment: Experiment, data: Data, given: Mapping[str, object], *,
             owners.append(HeadSettings)
             if data.is_builtin and not strategy.needs_conditions:  # a hypernetwork replaces the head
                 defaults |= HeadSettings.builtin_defaults
-    run_settings = [declared(owner) for owner in owners]
-    names = _setting_names(experiment.parts, set().union(*run_settings))
+    names, run_names = setting_names(experiment.parts, set().union(*map(declared, owners)))
+    run_settings = [{run_names[name]: declaration for name, declaration in declared(owner).items()} for owner in owners]
     scenario_settings, model_settings, *strategy_settings = (
         {names[part][name]: declaration for name, declaration in part.settings.items()} for part in experiment.parts
     )
@@ -121,10 +137,11 @@ def plan_for(experiment: Experiment, data: Data, given: Mapping[str, object], *,
 
     given = {names[part][name]: value for part in experiment.parts for name, value in part.given.items()} | dict(given)
     given = {name: value for name, value in given.items() if name in declarations or not lenient}
-    # A strategy has no say in a first phase.
+    # Where a first phase has the trainer's lr and epochs, a strategy's defaults are for those that take their place.
     chosen = {scenario.stream_settings.get(name, name): value for name, value in strategy_defaults.items()}
     implied = experiment.model.kind.implied_defaults(defaults | chosen | given)
-    settings = resolve(groups, given, {**implied, **defaults, **chosen})
+    all_defaults = {run_names.get(name, name): value for name, value in {**implied, **defaults, **chosen}.items()}
+    settings = resolve(groups, given, all_defaults)
 
     users = [names[part][name] for part in experiment.parts if not part.is_built_in for name in part.arguments]
     compared, file_settings = _compared(settings, declarations, users)
@@ -143,32 +160,14 @@ def plan_for(experiment: Experiment, data: Data, given: Mapping[str, object], *,
     return plan
 
 
+def _as_python(part: Part) -> str:
+    if part.is_finished_object:
+        return f"<the {part.name} object>"
+    return repr(part.spec) if part.spec else part.name
+
+
 def _has_features(experiment: Experiment) -> bool:
     return experiment.scenario.kind.inputs == "images" and not experiment.has_first_phase
-
-
-def _setting_names(parts: Sequence[Part], taken: Collection[str]) -> dict[Part, dict[str, str]]:
-    """Where two parts only share a name, the setting becomes `Part.name`.
-
-    A field that clashes with one of the run's own settings keeps its name, and `resolve` refuses it.
-    """
-    names: dict[Part, dict[str, str]] = {}
-    rivals: list[Part]
-    for part in parts:
-        others = [other for other in parts if other is not part]
-        if part.is_built_in:
-            rivals = [other for other in others if isinstance(part, StrategyPart) and isinstance(other, StrategyPart)]
-        else:
-            rivals = [other for other in others if isinstance(other, StrategyPart) or not other.is_built_in]
-        clashing = {name for other in rivals for name in other.settings}
-        if not part.has_fields:
-            clashing |= {*taken, *(name for other in others for name in other.settings)}
-        clashing -= declared(Scenario).keys() if isinstance(part, ScenarioPart) else set()
-        names[part] = {
-            name: f"{part.name}.{name}" if name in clashing and not declaration.shared else name
-            for name, declaration in part.settings.items()
-        }
-    return names
 
 
 def _check_defaults(part: Part, declarations: Collection[str], experiment: Experiment) -> None:
@@ -209,7 +208,7 @@ def _check_sense(plan: Plan) -> None:
     scenario = experiment.scenario
     if settings["stream_share"] < 1 and settings["evaluate_on"] == "test":
         raise UserError("stream_share is for choosing settings. Use it with evaluate_on=validation.")
-    if transforms := transform_names(settings["augment"]):
+    if transforms := transform_names(plan.stream_settings().augment):
         if scenario.kind.inputs != "images":
             raise UserError(
                 f"{scenario.name} trains on stored features of its images, and a flip or a crop could change the "
@@ -226,8 +225,6 @@ def _check_sense(plan: Plan) -> None:
         for part in experiment.strategy.parts:
             if not issubclass(part.definition, Strategy) or part.definition.refusal is Strategy.refusal:
                 continue
-            partners = [other.name for other in experiment.strategy.parts if other is not part]
-            request = Request(scenario.name, experiment.model.name, settings, partners, experiment.has_first_phase)
             supplied = {"model": None} if part.takes("model") else {}
-            if reason := part.call(plan.values_of(part), **supplied).refusal(request):
+            if reason := part.call(plan.values_of(part), **supplied).refusal(plan.request_for(part)):
                 raise UserError(f"{part.name} cannot run like this on {scenario.name}: {reason}.")

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from colorfast.benchmarks.harness.plan.plan import Plan
 from colorfast.benchmarks.harness.run.context import RunContext
 from colorfast.benchmarks.harness.run.folders import cached_folder, folder_name
 from colorfast.benchmarks.harness.train.evaluation import EvaluationSettings
@@ -18,7 +19,6 @@ from colorfast.benchmarks.scenarios.scenario_data import ScenarioData
 from colorfast.code_digest import text_digest
 from colorfast.reports.record import CHECKPOINT
 from colorfast.runtime import environment
-from colorfast.settings import build
 from colorfast.storage import atomic_file, home
 from colorfast.strategies.core.recipe import TrainerSettings
 
@@ -38,7 +38,7 @@ def load_first_phase(context: RunContext, data: ScenarioData, model: nn.Module) 
         experiment.model.name,
         plan.compared(experiment.model),
         plan.compared(experiment.scenario, without=experiment.scenario.kind.settings_after_first_phase()),
-        asdict(build(TrainerSettings, plan.settings)),
+        asdict(_training_settings(plan)),
         data.first_phase.fingerprint,
         sha256(data.first_phase.rows.tobytes() + data.first_phase.validation.tobytes()).hexdigest(),
         plan.seed,
@@ -64,13 +64,18 @@ def load_first_phase(context: RunContext, data: ScenarioData, model: nn.Module) 
     return state
 
 
+def _training_settings(plan: Plan) -> TrainerSettings:
+    """Several steps on a batch are a way to learn from a stream, and so part of the strategy."""
+    return replace(plan.run_settings(TrainerSettings), updates_per_batch=1)
+
+
 def _train(context: RunContext, data: ScenarioData, model: nn.Module, folder: Path) -> None:
     plan = context.plan
     assert data.first_phase
     rows, validation, _ = data.first_phase
     context.say("Training the first phase, which all strategies will share.")
-    settings = build(TrainerSettings, plan.settings)
-    evaluation = build(EvaluationSettings, plan.settings)
+    settings = _training_settings(plan)
+    evaluation = plan.run_settings(EvaluationSettings)
     phase = context.phase(
         "First phase",
         replace(data, first_phase=None, experiences=[rows], test_sets={"validation": validation}),

@@ -41,7 +41,7 @@ _FEATURES = "features.bin"
 def head_over_features(context: RunContext, data: ScenarioData) -> tuple[ScenarioData, nn.Module, dict[str, Any]]:
     """`data` with features for inputs, the classifier over them, and notes for the run's record."""
     plan = context.plan
-    settings = build(HeadSettings, plan.settings)
+    settings = plan.run_settings(HeadSettings)
     has_conditions = data.examples.conditions is not None
     embeddings, coverage = _embeddings(settings, list(data.examples.group_names) if has_conditions else [""], plan.seed)
     if coverage:

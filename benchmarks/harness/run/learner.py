@@ -63,6 +63,7 @@ def _checked_plugins(plan: Plan, data: ScenarioData, model: nn.Module) -> list[A
     for part in plan.experiment.strategy.parts:
         plugin = part.call(plan.values_of(part), **({"model": model} if part.takes("model") else {}))
         if isinstance(plugin, Strategy):
+            plugin.request = plan.request_for(part)
             plugin.check(model)
         elif reason := refusal_on_stream(plugin, data.train_stream, plan.stream_settings()):
             raise UserError(f"{part.name} cannot run like this: {reason}.")

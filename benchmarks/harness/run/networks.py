@@ -20,7 +20,7 @@ def build_network(plan: Plan, data: ScenarioData, seed: int) -> nn.Module:
     part, classes = plan.experiment.model, len(data.examples.label_names)
     seed_globals(seed, "sample")
     sample = data.examples.inputs(np.sort(data.train_stream[0][:_SAMPLE_ROWS]), CPU)
-    check_images(transform_names(plan.settings["augment"]), sample)
+    check_images(transform_names(plan.stream_settings().augment), sample)
     sizes = dict(data.input_sizes)
     if isinstance(sample, Tensor):
         sizes["input_shape"] = tuple(sample.shape[1:])

@@ -31,7 +31,6 @@ from colorfast.code_digest import text_digest
 from colorfast.errors import Diverged, UserError
 from colorfast.reports import record
 from colorfast.reports.text import data_line
-from colorfast.settings import build
 from colorfast.storage import exists
 
 _MOST_FILES_OF_A_SCENARIO = 100  # the data's fingerprint covers them all. These only keep other data out of a row
@@ -156,7 +155,7 @@ def _start(context: RunContext, scenario: Scenario, data: ScenarioData, header: 
                 prepared.data,
                 folder,
                 settings=plan.stream_settings(),
-                evaluation=build(EvaluationSettings, plan.settings),
+                evaluation=plan.run_settings(EvaluationSettings),
                 seed=plan.seed,
                 codes=[plan.experiment.model_code, plan.experiment.strategy_code],
             )

@@ -86,7 +86,7 @@ class Executor(ExitStack):
             for line in _prepare_and_skip(outcomes, out, resources):
                 self.say(line)
         pending = [outcome for outcome in outcomes if not (outcome.run or outcome.error)]
-        self.say(f"{len(outcomes):,} runs, of which {len(outcomes) - len(pending):,} are known to be finished.")
+        self.say(f"Runs: {len(outcomes):,}. Known to be finished: {len(outcomes) - len(pending):,}.")
 
         shown = resources.progress and bool(pending)
         finished: Any = self._start(pending, out, len(outcomes))

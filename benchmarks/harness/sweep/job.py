@@ -3,7 +3,7 @@
 import os
 import pickle
 import traceback
-from annotationlib import Format, get_annotations
+from annotationlib import Format, ForwardRef, get_annotations
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -94,6 +94,11 @@ class _Pickler(cloudpickle.Pickler):
 
     def persistent_id(self, item: Any) -> int | None:
         return self._numbers.get(id(item))
+
+    def reducer_override(self, item: Any) -> Any:
+        if isinstance(item, ForwardRef):  # a name for type checkers only. It holds its whole namespace
+            return ForwardRef, (item.__forward_arg__,)
+        return super().reducer_override(item)
 
 
 class _Unpickler(pickle.Unpickler):

@@ -96,8 +96,9 @@ class Evaluator(Observer):
         self.total = self._epochs * self._starts[-1]
         if not self.total:
             return
+        has_user_code = self.tester.has_user_code()
         with self._tested_model() as model:
-            if self.tester.runs_user_code():
+            if has_user_code:
                 self._add_points(model, [0], may_stop=False)
             else:  # it is tested with the next point, so that training starts at once
                 self._untrained_model = deepcopy(model)

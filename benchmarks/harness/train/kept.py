@@ -32,16 +32,17 @@ def measure_kept(trainer: Trainer, variables: Iterable[Any], shared: Iterable[An
     sizes: dict[int, int] = {}
     rows: set[int] = set()
     has_inputs = False
+    weight_shapes = {parameter.shape for parameter in model.parameters()}  # a copy of a layer can look like images
     for item in _reachable([*trainer.strategies, *variables], set(map(id, passed_over))):
         if isinstance(item, AvalancheDataset):
             rows.update(getattr(item, "rows", ()))
         elif isinstance(item, np.ndarray):
             sizes[id(item)] = item.nbytes
-            has_inputs |= _holds_images_like(item, x)
+            has_inputs |= _holds_images_like(item, x) and item.shape not in weight_shapes
         elif isinstance(item, Tensor):
             if _address(item) not in not_kept:
                 sizes[_address(item)] = item.untyped_storage().nbytes() if item.layout is torch.strided else 0
-                has_inputs |= _holds_images_like(item, x) and not item.requires_grad
+                has_inputs |= _holds_images_like(item, x) and not item.requires_grad and item.shape not in weight_shapes
         elif type(item) is type(x) and x is not None:
             has_inputs = True
     return Kept(sum(sizes.values()), rows, has_inputs)

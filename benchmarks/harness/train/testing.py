@@ -31,6 +31,10 @@ class Tester:
         self._user_state = user_state
         self._shared = shared
 
+    def has_user_code(self) -> bool:
+        """Whether a later test might call any, as through a hook that is not there yet."""
+        return bool(self._user_state.definitions) or self.runs_user_code()
+
     def runs_user_code(self) -> bool:
         """Whether a test would call anything that could keep state."""
         for plugin in self.trainer.strategies:

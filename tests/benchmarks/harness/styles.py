@@ -4,6 +4,7 @@ import csv
 import functools
 import itertools
 import random
+import sys
 from collections import defaultdict
 from copy import deepcopy
 from typing import TYPE_CHECKING, ClassVar
@@ -182,7 +183,7 @@ class SkipsAndRepeats(Strategy):
 
 class LogWithStateDict(Strategy):
     def before_training(self, trainer):
-        self.log = csv.writer((trainer.folder / "log.csv").open("a"))
+        self.log = csv.writer(sys.stdout)
         self.total = 0.0
 
     def before_backward(self, trainer):

@@ -24,16 +24,13 @@ SETTINGS = {
     "RWalkPlugin": {"delta_t": 2},
     "SynapticIntelligencePlugin": {"si_lambda": 100},
 }
-STOCK = [
-    name for name in dir(plugins) if getattr(getattr(plugins, name), "__module__", "").startswith(plugins.__name__)
-]
-TABLE = re.findall(
-    r"(?m)^\| `(\w+)` \| (works|refused) \| (works|refused) \|", (ROOT / "docs/avalanche.md").read_text()
-)
+STOCK = [name for name, item in vars(plugins).items() if getattr(item, "__module__", "").startswith(plugins.__name__)]
+PAGE = (ROOT / "docs/avalanche.md").read_text()
+TABLE = re.findall(r"(?m)^\| `(\w+)` \| (works|refused) \| (works|refused) \|", PAGE)
 
 
 def test_the_documented_table_has_every_plugin():
-    assert sorted(name for name, *_ in TABLE) == STOCK
+    assert sorted(name for name, *_ in TABLE) == sorted(STOCK)
 
 
 @pytest.mark.filterwarnings("ignore:::avalanche")

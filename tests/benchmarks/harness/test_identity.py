@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import sys
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -52,7 +53,7 @@ def expected(world, tmp_path_factory):
         ("import argparse\np = argparse.ArgumentParser()\np.add_argument('--k', type=int)\n"
          "args = p.parse_args(['--k', 'K'])", "args.k"),
         ("import dataclasses\n@dataclasses.dataclass\nclass Config:\n    k: int\nconfig = Config(K)", "config.k"),
-        ("gate = nn.Linear(1, 1)\nnn.init.constant_(gate.bias, K)", "gate.bias.item()"),
+        ("gate = nn.Linear(1, 1)\ngate.weight.data[:] = gate.bias.data[:] = K", "gate.bias.item()"),
         ("import functools\nscale = functools.partial(max, K)", "scale(0)"),
         ("k = np.float32(K)", "float(k)"),
         ("steps = torch.ones(99)", "steps[:K].sum()"),
@@ -169,6 +170,7 @@ def test_a_global_that_grows_over_seeds_is_named(world, capsys):
 
 def test_an_edit_to_colorfast_makes_new_runs_first_phases_and_features_only_where_it_matters(world, solids, own_home):
     shutil.copytree(ROOT, "copy/colorfast", ignore=shutil.ignore_patterns(".*", "tests", "colorfast", "runs", "docs"))
+    mac_settings = TINY_FEATURES | TINY_MAC | {"epochs": 1, "finetune_epochs": 1}
     # The libraries are imported once. Each case then forks, and imports the edited copy afresh.
     script = f"""
 import json, os, pathlib, avalanche.training, timm
@@ -179,7 +181,7 @@ def names():
         return colorfast.run(scenario, strategy, out="runs", **options)
     images = "gqa-nonstationary", "palette", {TINY_MODEL!r}, {str(world)!r}, {QUICK!r}
     oracle = *images[:1], "naive", *images[2:4], images[4] | dict(features="offline", feature_epochs=1)
-    questions = "cogent", "naive", "smac", {str(solids)!r}, {TINY_FEATURES | TINY_MAC | {"epochs": 1, "finetune_epochs": 1}!r}
+    questions = "cogent", "naive", "smac", {str(solids)!r}, {mac_settings!r}
     palette, _, cogent = (run(*arguments) for arguments in (images, oracle, questions))
     features = list(pathlib.Path({str(own_home)!r}).glob("stores/*/inputs.json"))
     return dict(palette=palette.folder.name, first_phase=cogent.result["first_phase"]["name"], features=len(features))
@@ -196,7 +198,7 @@ for file in ["", "reports/report.py cli.py strategies/ewc.py", "models/colour_hi
     done = subprocess.run([sys.executable, "-c", script], cwd="copy", capture_output=True, text=True)
     states = [json.loads(line) for line in done.stdout.splitlines()]
     assert len(states) == 6, done.stderr
-    changes = [{key for key in now if now[key] != before[key]} for before, now in zip(states, states[1:], strict=False)]
+    changes = [{key for key in now if now[key] != before[key]} for before, now in pairwise(states)]
     unrelated, histogram, classifier, question_inputs, trainer = changes
     assert not unrelated and "palette" in histogram and "first_phase" in question_inputs
     assert {"palette", "features"} <= classifier and trainer == {"palette", "first_phase", "features"}

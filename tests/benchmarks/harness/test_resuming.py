@@ -19,8 +19,6 @@ def stop(monkeypatch, run, *steps):
                 run()
 
 
-# A style may leave a file open, as users do.
-@pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning")
 @pytest.mark.parametrize("style", re.findall(r"(?m)^class ([A-Z]\w+)", STYLES.read_text()))
 def test_each_style_of_strategy_ends_as_if_it_had_not_been_stopped(world, tmp_path, monkeypatch, style):
     def run(out="stopped"):

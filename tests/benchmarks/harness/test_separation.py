@@ -23,7 +23,8 @@ pytestmark = pytest.mark.usefixtures("project")
 def test_a_hook_sees_the_training_examples_only(world, register):
     top = """
     def register_globally(hook):
-        nn.modules.module.register_module_forward_hook(lambda *given: hook(*given) if type(given[0]) is nn.Linear else None)
+        only_linear = lambda *given: hook(*given) if type(given[0]) is nn.Linear else None
+        nn.modules.module.register_module_forward_hook(only_linear)
     """
     body = f"""
     def before_training(self, trainer):
@@ -104,16 +105,16 @@ def test_a_plugin_without_effect_is_said_to_have_none(world):
     idle = quick_run(world, write_strategy("def before_backward(self, trainer): trainer.loss += 0"))
     assert idle.result["ineffective"] == ["Own"] and weights_of(idle) == weights_of(quick_run(world, "naive"))
     assert "no effect" in colorfast.report([idle.folder], "report.html").read_text()
-    assert not quick_run(world, "er+ewc").result["ineffective"]
+    assert not quick_run(world, "er+ewc", batch_size=4).result["ineffective"]
 
 
-def test_failed_seeds_are_shown_and_rows_are_ranked_on_shared_seeds(world):
+def test_a_failed_seed_is_shown_and_keeps_its_row_out_of_the_ranking(world):
     spec = write_strategy("def before_backward(self, t): t.loss *= float('nan') if t.seed == 1 else 2")
     [failure] = quick_sweep(world, [spec, "naive"], seeds=3).failures
     assert "NaN" in json.loads((failure.folder / "failure.json").read_bytes())["reason"]
     table = colorfast.results("runs")
     assert table.dropna(subset="failure")[["strategy", "seed"]].drop_duplicates().values.tolist() == [["Own", 1]]
-    assert set(table.query("ranked")["seed"]) == {0, 2}
+    assert set(table.query("ranked")["strategy"]) == {"naive"}
     assert "NaN" in colorfast.report(["runs"], "report.html").read_text()
 
 
@@ -130,8 +131,10 @@ def test_a_repeated_option_is_refused(option):
     assert done.exit_code == 2 and "takes one value" in done.stderr and not Path("runs").exists()
 
 
-def test_the_callers_precision_changes_no_result_and_is_restored(world, monkeypatch):
-    expected = quick_run(world, "naive", "expected")
-    monkeypatch.setattr(torch.backends.mkldnn.matmul, "fp32_precision", "bf16")
-    assert weights_of(quick_run(world, "naive")) == weights_of(expected)
-    assert torch.backends.mkldnn.matmul.fp32_precision == "bf16"
+def test_the_callers_precision_changes_no_result_and_is_restored(world):
+    expected, products = quick_run(world, "naive", "expected"), torch.backends.mkldnn.matmul
+    before, products.fp32_precision = products.fp32_precision, "bf16"
+    try:
+        assert weights_of(quick_run(world, "naive")) == weights_of(expected) and products.fp32_precision == "bf16"
+    finally:
+        products.fp32_precision = before

@@ -41,7 +41,7 @@ def test_a_dry_run_lists_each_different_run_once_and_does_nothing(world, tmp_pat
     strategies = ["--strategy", "naive", "--strategy", "er", "--strategy", "er"]
     done = command("sweep", world, tmp_path / "runs", *strategies, "--seeds=2", "--set=memory=5, 9,5", "--dry-run")
     *lines, last = done.output.splitlines()
-    assert last == "6 runs planned." and not list(tmp_path.iterdir())
+    assert last == "Planned runs: 6." and not list(tmp_path.iterdir())
     assert [(line.split()[0], line.partition("memory=")[2]) for line in lines[::2]] == [
         ("naive", ""),
         ("er", "5"),
@@ -55,7 +55,7 @@ def test_a_failure_is_reported_and_stops_nothing_and_finished_runs_are_skipped(w
     stamps = {path: path.stat().st_mtime_ns for path in tmp_path.glob("*/result.json")}
     done = command("sweep", world, tmp_path, *arguments, "--strategy", "finetune+ema", "--set", "finetune_epochs=2",
                    "--set", "finetune_lr=1e30,1e-3")  # fmt: skip
-    assert done.exit_code == 1 and "8 runs are finished, and 4 failed" in done.stdout
+    assert done.exit_code == 1 and "Finished runs: 8. Failed: 4." in done.stdout
     assert "Lower the learning rate" in done.stderr and "Traceback" not in done.stderr
     assert len(stamps) == 4 and stamps == {path: path.stat().st_mtime_ns for path in stamps}
 

@@ -178,3 +178,8 @@ def test_a_mistake_is_explained_and_leaves_no_run(scenario, options, message):
     with pytest.raises(UserError, match=message):
         run(f"parts.py:{scenario}", **options)
     assert not list(Path().glob("runs/*"))
+
+
+def test_a_copy_of_a_layer_is_not_taken_for_stored_images(world):
+    options = {"model": "parts.py:Net", "data": world, "settings": QUICK, "progress": False, "report": False}
+    assert colorfast.run("gqa-nonstationary", "ema", **options).result["privileges"] == []

@@ -232,3 +232,52 @@ def test_a_list_joins_classes_instances_and_names(world):
     joined = quick_run(world, [ER(memory=5), Nothing, "ema"])
     assert joined.result["strategy"] == "er+Nothing+ema"
     assert weights_of(joined) == weights_of(quick_run(world, "er+ema", memory=5))
+
+
+@pytest.mark.parametrize(
+    "declaration", ["momentum: float = 0.9", "def __init__(self, momentum=0.9): self.momentum = momentum"]
+)
+def test_a_strategys_setting_keeps_its_name_when_the_run_has_one_like_it(world, declaration):
+    spec = write_strategy(f"{declaration}\ndef after_update(self, trainer): trainer.log('momentum', self.momentum)")
+    run = quick_run(world, spec, momentum=0.5, **{"run.momentum": 0.2})
+    assert set(run.logged["value"]) == {0.5} and weights_of(run) == weights_of(quick_run(world, "naive", momentum=0.2))
+
+
+def test_a_strategys_setting_leaves_the_scenarios_setting_of_that_name_alone(world):
+    run = quick_run(world, write_strategy("order: int = 2"), order=3)
+    assert (run.result["settings"]["order"], run.result["settings"]["run.order"]) == (3, "sorted")
+    assert weights_of(run) == weights_of(quick_run(world, "naive"))
+
+
+def test_a_strategy_may_write_to_loggers_in_its_globals(world):
+    top = """
+    import csv, logging, sys
+    from torch.utils.tensorboard import SummaryWriter
+    board, table, logger = SummaryWriter("board"), csv.writer(sys.stdout), logging.getLogger("mine")
+    """
+    body = "def after_update(self, t): board.add_scalar('loss', t.loss), table.writerow([1]), logger.info('step')"
+    spec = write_strategy(body, top=top)
+    assert quick_run(world, spec).folder == quick_run(world, spec).folder
+
+
+def test_the_optimiser_gains_new_layers_and_leaves_out_what_the_strategy_left_out(world):
+    body = """
+    def before_training(self, trainer):
+        self.stem = next(trainer.model.parameters()).clone()
+        trainer.optimizer = torch.optim.SGD(trainer.last_layer.parameters(), 0.1)
+    def after_training_exp(self, trainer):
+        trainer.log("optimised", len(trainer.optimizer.param_groups[0]["params"]))
+        trainer.log("stem moved", (self.stem - next(trainer.model.parameters())).abs().sum())
+        network = trainer.model.network
+        network.fc = nn.Sequential(network.fc, nn.Linear(25, 25))
+    """
+    assert quick_run(world, write_strategy(body)).logged["value"].tolist() == [2, 0, 4, 0, 6, 0]
+
+
+def test_one_strategy_may_replace_the_loss(world):
+    spec = write_strategy("def stream_loss(self, t): return 4 * nn.functional.cross_entropy(t.mb_output, t.mb_y)")
+    scaled, plain = (
+        quick_run(world, spec, optimizer="sgd", lr=0.01),
+        quick_run(world, "naive", optimizer="sgd", lr=0.04),
+    )
+    assert weights_of(scaled) == weights_of(plain)
