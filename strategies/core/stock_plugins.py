@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import torch
 from avalanche.models import BaseModel, FeCAMClassifier, NCMClassifier, TrainEvalModel
-from torch import Tensor, nn
+from avalanche.training.plugins import SynapticIntelligencePlugin
+from torch import Tensor, fx, nn
 
 from colorfast.models.last_layer import BeforeLastLayer, last_linear_layer, with_features
 from colorfast.strategies.core.recipe import TrainerSettings
@@ -79,11 +81,53 @@ def model_for(plugin: Any, model: nn.Module, classes: int) -> nn.Module:
     name = stock_name(type(plugin))
     if name in _READ_FEATURES and not isinstance(model, BaseModel):
         return _WithFeatures(model)
+    if name == "RARPlugin" and plugin.name_ext_layer is None:
+        return _Traceable(model)
     if name in (*_NEAREST_MEAN, *_FECAM) and not isinstance(model, TrainEvalModel):
         classifier = NCMClassifier() if name in _NEAREST_MEAN else _FeCAM()
         classifier.max_class = classes - 1
         return TrainEvalModel(BeforeLastLayer(model), last_linear_layer(model), classifier)
     return model
+
+
+def mended(plugin: Any) -> Any:
+    """`plugin`, or a version of it without a fault that would make it do nothing."""
+    if type(plugin) is not SynapticIntelligencePlugin:
+        return plugin
+    replacement = object.__new__(_SynapticIntelligence)
+    vars(replacement).update(vars(plugin))
+    return replacement
+
+
+class _SynapticIntelligence(SynapticIntelligencePlugin):
+    """On a CPU, Avalanche's snapshots of the weights are views of them, so no weight ever seems to move."""
+
+    def before_training_exp(self, strategy: Any, **kwargs: Any) -> None:
+        super().before_training_exp(strategy, **kwargs)
+        for weights in self.ewc_data[0].values():
+            weights.data = weights.data.clone()
+
+    def before_training_iteration(self, strategy: Any, **kwargs: Any) -> None:
+        super().before_training_iteration(strategy, **kwargs)
+        for weights in self.syn_data["old_theta"].values():
+            weights.data = weights.data.clone()
+
+
+class _Traceable(nn.Module):
+    """RAR finds the features by tracing the model, which fails on most. Here the tracer sees only two steps."""
+
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.features = BeforeLastLayer(network)
+        self.last_layer = last_linear_layer(network)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.last_layer(_untraced(self.features, x))
+
+
+@fx.wrap
+def _untraced(module: nn.Module, x: Tensor) -> Tensor:
+    return module(x)
 
 
 class _WithFeatures(nn.Module, BaseModel):
@@ -106,3 +150,10 @@ class _FeCAM(FeCAMClassifier):
     def _tukey_transforms(self, x: Tensor) -> Tensor:
         """Avalanche's, extended to negative features by their sign."""
         return x.sign() * x.abs().pow(self.tukey1)
+
+    def apply_cov_transforms(self, class_cov: dict[int, Tensor]) -> dict[int, Tensor]:
+        """A class with one example has no covariance. It gets the Euclidean distance, where Avalanche gives NaN."""
+        return {
+            label: covariance if covariance.isfinite().all() else torch.eye(len(covariance), device=covariance.device)
+            for label, covariance in super().apply_cov_transforms(class_cov).items()
+        }

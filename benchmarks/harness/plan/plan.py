@@ -13,7 +13,7 @@ from colorfast.benchmarks.harness.plan.experiment import Choices, Experiment
 from colorfast.benchmarks.harness.plan.feature_settings import FeatureChoice, HeadSettings
 from colorfast.benchmarks.harness.plan.loader import MODEL, SCENARIO, find
 from colorfast.benchmarks.harness.plan.parts import Part, StrategyPart
-from colorfast.benchmarks.harness.plan.setting_names import setting_names, with_plain_names
+from colorfast.benchmarks.harness.plan.setting_names import named_for, setting_names, with_plain_names
 from colorfast.benchmarks.harness.train.evaluation import EvaluationSettings
 from colorfast.code_digest import text_digest
 from colorfast.errors import UserError, unknown_name
@@ -135,7 +135,8 @@ def plan_for(experiment: Experiment, data: Data, given: Mapping[str, object], *,
     for part in experiment.parts:
         _check_defaults(part, declarations, experiment)
 
-    given = {names[part][name]: value for part in experiment.parts for name, value in part.given.items()} | dict(given)
+    of_objects = {names[part][name]: value for part in experiment.parts for name, value in part.given.items()}
+    given = of_objects | named_for(experiment, given)
     given = {name: value for name, value in given.items() if name in declarations or not lenient}
     # Where a first phase has the trainer's lr and epochs, a strategy's defaults are for those that take their place.
     chosen = {scenario.stream_settings.get(name, name): value for name, value in strategy_defaults.items()}

@@ -17,7 +17,7 @@ from colorfast.errors import UserError
 from colorfast.runtime import seed_globals
 from colorfast.seeding import generator
 from colorfast.strategies.core.base import Strategy
-from colorfast.strategies.core.stock_plugins import model_for, refusal_on_stream
+from colorfast.strategies.core.stock_plugins import mended, model_for, refusal_on_stream
 
 
 class Prepared(NamedTuple):
@@ -67,7 +67,7 @@ def _checked_plugins(plan: Plan, data: ScenarioData, model: nn.Module) -> list[A
             plugin.check(model)
         elif reason := refusal_on_stream(plugin, data.train_stream, plan.stream_settings()):
             raise UserError(f"{part.name} cannot run like this: {reason}.")
-        plugins.append(plugin)
+        plugins.append(mended(plugin))
     return plugins
 
 

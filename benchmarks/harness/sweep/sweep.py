@@ -11,6 +11,7 @@ from colorfast.benchmarks.data.catalog import DataChoice
 from colorfast.benchmarks.harness.plan.composition import StrategyChoice
 from colorfast.benchmarks.harness.plan.experiment import Choices, Experiment, ModelChoice, ScenarioChoice
 from colorfast.benchmarks.harness.plan.plan import Plan, plan_for
+from colorfast.benchmarks.harness.plan.setting_names import RUN_PREFIX, named_for
 from colorfast.benchmarks.harness.sweep.execution import Executor, Outcome, Resources
 from colorfast.benchmarks.harness.sweep.tuned import ConditionReader, Tuned, read_tuned
 from colorfast.errors import UserError, unknown_name
@@ -60,7 +61,7 @@ def sweep(
         plans = [
             plan_for(experiment, found, _tuned_settings(tuning, experiment) | chosen, lenient=True)
             for experiment in experiments
-            for chosen in (dict(zip(grid, values, strict=True)) for values in product(*grid.values()))
+            for chosen in _combinations(named_for(experiment, grid, experiments))
         ]
         check_used(grid, plans)
         if tuning:
@@ -103,8 +104,12 @@ def check_size(count: int) -> int:
 
 def check_used(names: Iterable[str], plans: Sequence[Plan]) -> None:
     known = set().union(*(plan.settings for plan in plans))
-    if unknown := [name for name in names if name not in known]:
+    if unknown := [name for name in names if name.removeprefix(RUN_PREFIX) not in known]:
         raise unknown_name("setting", unknown[0], known, f"The settings here are: {', '.join(sorted(known))}.")
+
+
+def _combinations(grid: Mapping[str, list[Any]]) -> list[dict[str, Any]]:
+    return [dict(zip(grid, values, strict=True)) for values in product(*grid.values())]
 
 
 def _tuned_settings(tuned: Tuned | None, experiment: Experiment) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from colorfast.benchmarks.data.catalog import DataChoice
 from colorfast.benchmarks.harness.plan.composition import StrategyChoice
 from colorfast.benchmarks.harness.plan.experiment import Experiment, ModelChoice, ScenarioChoice
 from colorfast.benchmarks.harness.plan.plan import Plan, plan_for
+from colorfast.benchmarks.harness.plan.setting_names import named_for
 from colorfast.benchmarks.harness.sweep.execution import Executor, Resources
 from colorfast.benchmarks.harness.sweep.sweep import Sweep, check_size, check_used, choices_of, grid_of, seed_list
 from colorfast.benchmarks.harness.sweep.tuned import ConditionReader, Tuned
@@ -54,7 +55,11 @@ def tune(
     out = Path(given.out).expanduser()
     with Executor(given, choices, check_size(trials * len(numbers) * len(choices))) as executor:
         experiments = [Experiment(choice) for choice in choices]
-        candidates = [pair for experiment in experiments for pair in _candidates(experiment, data, grid, trials)]
+        candidates = [
+            candidate
+            for experiment in experiments
+            for candidate in _candidates(experiment, data, named_for(experiment, grid, experiments), trials)
+        ]
         check_used(grid, [plan for _, plan in candidates])
         plans = [replace(plan, seed=seed) for _, plan in candidates for seed in numbers]
         done = Sweep(executor.execute(plans, out / "tuning"))

@@ -153,9 +153,10 @@ def test_a_run_in_a_sweep_equals_the_same_run_alone(world, monkeypatch, way):
     if way == "notebook without fork":
         monkeypatch.setattr("colorfast.benchmarks.harness.sweep.workers.can_fork", lambda: False)
     strategy = write_strategy(body, top=top) if way == "file" else in_notebook(strategy_source(body, top))
-    done = quick_sweep(world, [strategy], seeds=2, threads=torch.get_num_threads())
+    seeds = [1] if way == "notebook without fork" else [0, 1]  # each of its runs imports the libraries again
+    done = quick_sweep(world, [strategy], seeds=seeds, threads=torch.get_num_threads())
     assert not done.failures
-    assert weights_of(done.runs[1]) == weights_of(quick_run(world, strategy, "alone", seed=1))
+    assert weights_of(done.runs[-1]) == weights_of(quick_run(world, strategy, "alone", seed=1))
     assert len(colorfast.results("runs").drop_duplicates("label")) == 1
 
 

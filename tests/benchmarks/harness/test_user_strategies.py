@@ -16,6 +16,7 @@ from support import (
     TINY_MODEL,
     interrupted_and_resumed,
     quick_run,
+    quick_sweep,
     same_files,
     tiny_mac_run,
     tiny_run,
@@ -281,3 +282,12 @@ def test_one_strategy_may_replace_the_loss(world):
         quick_run(world, "naive", optimizer="sgd", lr=0.04),
     )
     assert weights_of(scaled) == weights_of(plain)
+
+
+def test_in_a_sweep_a_strategys_setting_does_not_reach_the_others(world):
+    spec, settings = write_strategy("momentum: float = 0.9"), {"momentum": [0.5, 0.6], "run.momentum": 0.2}
+    plans = [
+        outcome.plan for outcome in quick_sweep(world, [spec, "er"], seeds=1, settings=settings, dry_run=True).outcomes
+    ]
+    assert [plan.settings["momentum"] for plan in plans] == [0.5, 0.6, 0.2]
+    assert {plan.stream_settings().momentum for plan in plans} == {0.2}
