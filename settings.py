@@ -8,6 +8,7 @@ from ast import literal_eval
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import MISSING, dataclass, field, fields
+from enum import EnumType
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
@@ -194,6 +195,10 @@ def check(name: str, value: object, hint: Any) -> Any:
 
 def as_argument(value: Any, hint: Any) -> Any:
     return Path(value).expanduser() if isinstance(value, str) and Path in _options(hint) else value
+
+
+def is_enumeration(hint: Any) -> bool:
+    return any(isinstance(option, EnumType) for option in _options(hint))
 
 
 def _writes_constructor(kind: type) -> bool:

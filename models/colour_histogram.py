@@ -4,6 +4,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import adaptive_avg_pool2d
 
+from colorfast.errors import UserError
+
 _SIDE = 32  # images are averaged down to this, so the cost does not depend on image_size
 _BINS = 7  # along each of three axes
 _FOCUS = 0.22  # the standard deviation of a pixel's weight around the centre, in sides
@@ -13,7 +15,9 @@ WIDTH = 2 * _BINS**3
 
 def colour_histogram(images: Tensor) -> Tensor:
     """[N, WIDTH] for RGB images in [0, 1]: soft counts over lightness, red-green and yellow-blue, and their roots."""
-    red, green, blue = adaptive_avg_pool2d(images, _SIDE).flatten(2).unbind(1)
+    if images.ndim != 4 or images.shape[1] not in (1, 3):
+        raise UserError(f"A colour histogram needs images, and the inputs are {list(images.shape)}. Use another strategy.")
+    red, green, blue = adaptive_avg_pool2d(images, _SIDE).expand(-1, 3, -1, -1).flatten(2).unbind(1)
     chroma = (_SHARPNESS * torch.stack([red - green, (red + green) / 2 - blue])).tanh()
     axes = torch.cat([(red + green + blue)[None] / 3, (1 + chroma) / 2])  # [3, N, pixels], in [0, 1]
     distance = (_BINS - 1) * axes[..., None] - torch.arange(_BINS, device=images.device)

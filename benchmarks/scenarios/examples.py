@@ -110,7 +110,11 @@ def pictures_of(inputs: Callable[[np.ndarray, torch.device], Tensor], rows: np.n
 
 
 def _read_array(array: np.ndarray, rows: np.ndarray, device: torch.device) -> Tensor:
-    batch = to_device(np.ascontiguousarray(array[rows]), device)
+    return as_network_input(to_device(np.ascontiguousarray(array[rows]), device))
+
+
+def as_network_input(batch: Tensor) -> Tensor:
+    """Pixels and real numbers become float32. Other whole numbers stay, since they may be tokens."""
     if batch.dtype == torch.uint8:
         return batch / 255
     return batch.float() if batch.is_floating_point() else batch

@@ -11,7 +11,7 @@ import torch
 from avalanche.benchmarks import CLScenario
 from torch import Tensor
 
-from colorfast.benchmarks.scenarios.examples import Examples, is_picture, pictures_of
+from colorfast.benchmarks.scenarios.examples import Examples, as_network_input, is_picture, pictures_of
 from colorfast.benchmarks.scenarios.scenario_data import ScenarioData, joined
 from colorfast.devices import to_device
 from colorfast.errors import UserError
@@ -38,10 +38,7 @@ def from_benchmark(benchmark: CLScenario, progress: bool) -> ScenarioData:
 
     Each experience is shuffled, as Avalanche's `train` would do. The global generators must be seeded.
     """
-    streams = {name: list(stream) for name, stream in benchmark.streams.items()}
-    if "train" not in streams or not streams.keys() - {"train", *_VALIDATION_STREAMS}:
-        raise UserError(f"The benchmark's streams are {', '.join(streams)}. It needs `train` and a test stream.")
-    streams = dict(sorted(streams.items(), key=lambda item: (item[0] != "train", item[0] != "test")))
+    streams = _streams(benchmark)
     datasets = [
         experience.dataset.train() if name == "train" else experience.dataset.eval()
         for name, stream in streams.items()
@@ -77,6 +74,17 @@ def from_benchmark(benchmark: CLScenario, progress: bool) -> ScenarioData:
         validation_sets={name: tested for name, tested in sets.items() if name in _VALIDATION_STREAMS} or None,
         data={"fingerprint": fingerprint},
     )
+
+
+def _streams(benchmark: CLScenario) -> dict[str, list[Any]]:
+    """`train` comes first, then `test`. An online benchmark has `train_online`, and may keep `original_` streams."""
+    streams = {name.removeprefix("original_"): stream for name, stream in benchmark.streams.items()}
+    for name in [name for name in streams if name.endswith("_online")]:
+        streams[name.removesuffix("_online")] = streams.pop(name)
+    if "train" not in streams or not streams.keys() - {"train", *_VALIDATION_STREAMS}:
+        raise UserError(f"The benchmark's streams are {', '.join(streams)}. It needs `train` and a test stream.")
+    names = sorted(streams, key=lambda name: (name != "train", name != "test"))
+    return {name: list(streams[name]) for name in names}
 
 
 def _groups(rows: dict[str, list[np.ndarray]], labels: np.ndarray, names: list[str]) -> tuple[np.ndarray, list[str]]:
@@ -140,4 +148,4 @@ def _read(parts: list[_Part], starts: np.ndarray, rows: np.ndarray, device: torc
     for number, index in zip(part_numbers.tolist(), (rows - starts[part_numbers]).tolist(), strict=True):
         part = parts[number]
         inputs.append(_item(part.dataset, index)[0] if part.cached is None else part.cached[index])
-    return to_device(torch.stack(inputs), device)
+    return as_network_input(to_device(torch.stack(inputs), device))

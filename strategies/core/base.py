@@ -43,8 +43,9 @@ class Strategy(Configurable, SupervisedPlugin, is_base=True):
     needs_conditions = False
     # Whether each step should set `trainer.mb_features`.
     needs_features = False
+    # The run that it is part of, from `check` on.
+    request = Request(scenario="", model="", settings={}, partners=())
     if TYPE_CHECKING:
-        request: Request = field(init=False)  # from `check` on
         # From `before_training` on: the strategy's own generator, seeded by the run, and its trainer.
         random: np.random.Generator = field(init=False)
         trainer: Trainer = field(init=False)

@@ -17,6 +17,7 @@ from torch.utils.data import DataLoader
 
 from colorfast.errors import Diverged
 from colorfast.models.last_layer import with_features
+from colorfast.models.lone_examples import tolerating_lone_examples
 from colorfast.runtime import RandomState
 from colorfast.seeding import Shuffle, generator, permute
 from colorfast.strategies.core.augmentation import augmented, transform_names
@@ -118,6 +119,7 @@ class Loop(SupervisedTemplate):
         self.has_replaced_loader = False
         self.has_repeated_steps = False
         self._epoch_rows = self.mb_rows
+        self._experience_sizes = np.empty(0, int)
         self._stream_loader: _StreamLoader | None = None
         self._loader_random_state: RandomState | None = None
         self._is_skipped = False
@@ -151,6 +153,7 @@ class Loop(SupervisedTemplate):
         stream = list(experiences)
         if not self.is_in_epoch:
             self.stream_rows = [np.array(list(experience.dataset.rows)) for experience in stream]
+            self._experience_sizes = np.array([len(rows) for rows in self.stream_rows])
             self.is_training = True
             self.model.train()
             self._call_hooks("before_training")
@@ -179,7 +182,8 @@ class Loop(SupervisedTemplate):
 
     def forward(self) -> Tensor:
         def logits() -> Tensor:
-            return avalanche_forward(self.model, self.mb_x, self.mb_task_id)
+            with tolerating_lone_examples(self.model) if len(self.mb_y) == 1 else nullcontext():
+                return avalanche_forward(self.model, self.mb_x, self.mb_task_id)
 
         if not self._needs_features:
             return logits()
@@ -360,7 +364,7 @@ class Loop(SupervisedTemplate):
 
     def _steps_before(self, experience: int) -> int:
         first = 1 if len(self.first_phase_rows) else 0
-        batches = sum(map(self._batches_in, self.stream_rows[first:experience]))
+        batches = int(np.sum(-(-self._experience_sizes[first:experience] // self.train_mb_size)))
         return batches * self.train_epochs * self.settings.updates_per_batch
 
     def _batches_in(self, rows: np.ndarray) -> int:

@@ -1,7 +1,7 @@
 """What a strategy's hooks can ask of the trainer. docs/strategy-api.md lists it all."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from copy import deepcopy
 from pathlib import Path
 from typing import Any, Self, SupportsFloat
@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from colorfast.errors import UserError
 from colorfast.models.last_layer import last_linear_layer, with_features
+from colorfast.models.lone_examples import tolerating_lone_examples
 from colorfast.seeding import generator
 from colorfast.strategies.core.augmentation import augmented
 from colorfast.strategies.core.base import Strategy
@@ -95,7 +96,8 @@ class Trainer(Loop):
         """The loss's gradient on another batch. It leaves `.grad` and BatchNorm's statistics as they were."""
         buffers = dict(self.model.named_buffers())
         kept = {name: buffer.clone() for name, buffer in buffers.items()}
-        loss = self._criterion(avalanche_forward(self.model, batch[0], batch[-1]), batch[1])
+        with tolerating_lone_examples(self.model) if len(batch[1]) == 1 else nullcontext():
+            loss = self._criterion(avalanche_forward(self.model, batch[0], batch[-1]), batch[1])
         gradient = torch.autograd.grad(loss, parameters, materialize_grads=True)
         for name, buffer in buffers.items():
             buffer.data.copy_(kept[name])  # through .data, or autograd would disown the step's own graph

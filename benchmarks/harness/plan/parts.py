@@ -25,6 +25,7 @@ from colorfast.settings import (
     declared,
     declared_arguments,
     has_fields,
+    is_enumeration,
     parameters_of,
 )
 
@@ -143,6 +144,8 @@ class ModelPart(Part):
     def __init__(self, found: Found) -> None:
         super().__init__(found)
         self.kind: type[Model] = self.definition if issubclass(self._kind, Model) else Model
+        if "weights" in self.arguments and is_enumeration(self.arguments["weights"].hint):  # as in torchvision
+            del self.arguments["weights"]
         self._loads_weights = not self.is_built_in and "weights" not in self.arguments
         if self._loads_weights:
             meaning = "`random` keeps the weights that the model is built with. Otherwise a file or a run's folder."

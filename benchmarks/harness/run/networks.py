@@ -1,12 +1,17 @@
 """The network that a run starts from."""
 
+from pathlib import Path
+from traceback import extract_tb
+
 import numpy as np
 from avalanche.models import DynamicModule
 from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
+from colorfast.benchmarks.harness.identity.libraries import is_installed
 from colorfast.benchmarks.harness.plan.plan import Plan
 from colorfast.benchmarks.harness.train.snapshot import clone
+from colorfast.benchmarks.harness.train.testing import check_logits
 from colorfast.benchmarks.scenarios.scenario_data import ScenarioData
 from colorfast.errors import UserError
 from colorfast.models.base import ModelRequest
@@ -40,10 +45,15 @@ def _check_outputs(model: nn.Module, sample: Tensor, classes: int, name: str) ->
         return  # its outputs grow with the stream
     # Lazy layers get their sizes from a first pass. Any other model is left untouched.
     tried = model if any(map(is_lazy, model.parameters())) else clone(model, {})
-    output = tried.eval()(sample)
-    if not isinstance(output, Tensor) or output.shape != (len(sample), classes):
-        found = list(output.shape) if isinstance(output, Tensor) else f"a {type(output).__name__}"
+    try:
+        output = tried.eval()(sample)
+    except RuntimeError as error:
+        if not isinstance(sample, Tensor):
+            raise
+        frames = [frame for frame in extract_tb(error.__traceback__)[1:] if not is_installed(frame.filename)]
+        place = f" at {Path(frames[-1].filename).name}, line {frames[-1].lineno}" if frames else ""
         raise UserError(
-            f"The model {name} returned {found} for {len(sample)} examples of {classes} classes. It must return logits "
-            f"[{len(sample)}, {classes}]. Give its constructor the argument `classes`, and size its last layer by that."
-        )
+            f"The model {name} failed{place} on this scenario's inputs, which are {list(sample.shape)}: {error}. "
+            "Give its constructor the argument `input_shape`, and size its layers by that."
+        ) from None
+    check_logits(output, len(sample), classes, may_be_fewer=False)

@@ -133,7 +133,8 @@ def logits_of(
                 output = model(x[has_head], to_device(tasks, device)[has_head])
                 logits[start:end][has_head, : output.shape[1]] = output.float()
         else:
-            output = _checked(model(x), len(batch), logits.shape[1])
+            output = model(x)
+            check_logits(output, len(batch), logits.shape[1], may_be_fewer=True)
             logits[start:end, : output.shape[1]] = output
         start = end
     if not logits[is_answered].amax(dim=1).isfinite().all():
@@ -146,14 +147,16 @@ def answers_of(logits: Tensor) -> np.ndarray:
     return labels.where(best.isfinite(), NO_ANSWER).numpy()
 
 
-def _checked(output: Any, count: int, classes: int) -> Tensor:
-    if isinstance(output, Tensor) and output.ndim == 2 and len(output) == count and output.shape[1] <= classes:
-        return output
-    found = list(output.shape) if isinstance(output, Tensor) else f"a {type(output).__name__}"
-    raise UserError(
-        f"The model returned {found} for {count} examples of {classes} classes. It must return logits "
-        f"[{count}, {classes}]. Give its constructor the argument `classes`, and size its last layer by that."
-    )
+def check_logits(output: Any, count: int, classes: int, *, may_be_fewer: bool) -> None:
+    """A model that grows with the stream may have fewer outputs than there are classes."""
+    if not isinstance(output, Tensor):
+        raise UserError(f"The model returned a {type(output).__name__}. Make it return only the logits, as one tensor.")
+    has_rows = output.ndim == 2 and len(output) == count
+    if not has_rows or not (output.shape[1] <= classes if may_be_fewer else output.shape[1] == classes):
+        raise UserError(
+            f"The model returned {list(output.shape)} for {count} examples of {classes} classes. It must return logits "
+            f"[{count}, {classes}]. Give its constructor the argument `classes`, and size its last layer by that."
+        )
 
 
 def _hook_tables(model: nn.Module) -> list[dict[int, Any]]:

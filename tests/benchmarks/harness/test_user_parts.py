@@ -64,6 +64,20 @@ def one_head_per_task():
     from avalanche.models import MTSimpleMLP
     return MTSimpleMLP(64, 16)
 
+def online():
+    from avalanche.benchmarks import CLScenario, split_online_stream
+    benchmark = by_class(0)
+    return CLScenario([split_online_stream(benchmark.train_stream, 5), benchmark.test_stream])
+
+def in_double_precision():
+    from avalanche.benchmarks import benchmark_from_datasets
+    from avalanche.benchmarks.utils import AvalancheDataset
+    train, test = (TensorDataset(x.double(), y) for x, y in (stripes(64, 0).tensors, stripes(32, 1).tensors))
+    return benchmark_from_datasets(train=[AvalancheDataset([train])], test=[AvalancheDataset([test])])
+
+def normalised(classes):
+    return nn.Sequential(nn.Flatten(), nn.BatchNorm1d(64), nn.Linear(64, classes))
+
 def too_wide():
     return nn.Sequential(nn.Flatten(), nn.Linear(64, 10))
 '''
@@ -168,6 +182,7 @@ def test_a_users_model_and_a_vit_run_on_a_built_in_scenario(world):
         ("Stripes", {"leak": True}, "also trained on, such as row 64"),
         ("Stripes", {"model": "parts.py:too_wide"}, r"must return logits \[4, 4\]"),
         ("Stripes", {"model": "parts.py:Stripes"}, "is not a model"),
+        ("Stripes", {"model": "torchvision.models:resnet18"}, r"inputs, which are \[4, 1, 8, 8\]"),
         ("Stripes", {"model": "smac"}, "takes questions"),
         ("Net", {}, "is not a scenario"),
         ("too_wide", {}, "Return a ScenarioData or an Avalanche benchmark"),
@@ -183,3 +198,14 @@ def test_a_mistake_is_explained_and_leaves_no_run(scenario, options, message):
 def test_a_copy_of_a_layer_is_not_taken_for_stored_images(world):
     options = {"model": "parts.py:Net", "data": world, "settings": QUICK, "progress": False, "report": False}
     assert colorfast.run("gqa-nonstationary", "ema", **options).result["privileges"] == []
+
+
+@pytest.mark.parametrize(("scenario", "experiences"), [("online", 14), ("in_double_precision", 1)])
+def test_other_kinds_of_benchmark(scenario, experiences):
+    done = run(f"parts.py:{scenario}", "er", updates_per_batch=3)
+    assert done.result["sizes"] == {"train": 64, "experiences": experiences, "test": 32} and done.headline > 0.9
+
+
+def test_batch_norm_skips_the_statistics_of_a_lone_example():
+    done = run("parts.py:Stripes", model="parts.py:normalised", batch_size=31)  # batches of 31, 1, 31 and 1
+    assert load_file(done.folder / "weights.safetensors")["1.num_batches_tracked"] == 2
