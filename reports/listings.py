@@ -25,7 +25,6 @@ _LISTS = {
     "attributes": "Trained attributes",
     "classes": "Trained classes",
     "answers": "Answers",
-    "classes": "Trained classes",
 }
 
 

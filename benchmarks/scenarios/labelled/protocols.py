@@ -156,7 +156,7 @@ class ClassProtocol(ImageProtocol):
             "class with no training image": is_kept & (counts[label] == 0),
         }
         return Split(
-            object_names=[images.label_names[number] for number in classes],
+            object_names=[images.label_names[number] for number in classes.tolist()],
             trained_objects=len(classes),
             object_of=class_of,
             train=np.flatnonzero(in_train & is_used & ~in_validation),

@@ -65,7 +65,7 @@ class LabelledStream(OrderSettings, Scenario):
             experiences=arrange_stream(split.train, objects, experiences=experiences, seed=seed, settings=self),
             test_sets=tested,
             validation_sets=split.validation,
-            blind_baselines={name: answers.__getitem__ for name, answers in blind_answers.items()},
+            blind_baselines={name: answers.take for name, answers in blind_answers.items()},
             data=about,
         )
 
