@@ -19,7 +19,7 @@ from filelock import FileLock, Timeout
 from platformdirs import user_cache_path
 from tqdm import tqdm
 
-from colorfast.errors import NoRoom, UserError
+from colorfast.errors import Diverged, NoRoom, UserError
 
 MANIFEST = ".manifest.json"
 _JOURNAL = ".journal"
@@ -126,7 +126,8 @@ def _build(folder: Path, fill: Callable[[Path], None], resumable: bool) -> None:
     try:
         fill(unfinished)
     except BaseException as error:
-        if not resumable or type(error) is UserError:
+        is_bad_input = isinstance(error, UserError) and not isinstance(error, NoRoom | Diverged)
+        if not resumable or is_bad_input:
             shutil.rmtree(unfinished, ignore_errors=True)
         raise
     manifest = {}
