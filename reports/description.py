@@ -74,6 +74,8 @@ class Description(Struct, frozen=True, kw_only=True):
 
 
 def plural(noun: str) -> str:
+    if noun.endswith("s") and not noun.endswith(("ss", "us", "is")):  # a column may be named `species` or `labels`
+        return noun
     if noun.endswith(("s", "x", "ch", "sh")):
         return f"{noun}es"
     if noun.endswith("y") and not noun.endswith(("ay", "ey", "oy", "uy")):
