@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from colorfast.benchmarks.data.source import Source
+from colorfast.benchmarks.data.tables.files import is_image
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,13 @@ class ClassicSet:
         return [self.archive, *names] if self.archive else names
 
     def names_in(self, source: Source) -> list[str]:
-        """All that `source` has of this data set."""
+        """All that `source` has of this data set: its official files or, without any, the images."""
+        return self._official_names_in(source) or list(filter(is_image, source.names()))
+
+    def is_folders_in(self, source: Source) -> bool:
+        return not self._official_names_in(source) and any(map(is_image, source.names()))
+
+    def _official_names_in(self, source: Source) -> list[str]:
         names = [self.archive, *(name for file in self.files for name in spellings(file))]
         return [name for name in names if name and name in source]
 

@@ -30,6 +30,10 @@ class LabelledImages:
     dropped: dict[str, int]  # what is no example, counted by reason
     notes: list[str] = field(default_factory=list)  # what the user should know about how the data was read
 
+    def sizes(self) -> np.ndarray:
+        """The width and height of each row's image, or of its box, before any resizing."""
+        return self.store.boxes[["box_width", "box_height"]].to_numpy()[self.rows["crop"]]
+
     def read(self, rows: np.ndarray, size: int, threads: int = 1) -> np.ndarray:
         """Images as uint8 [len(rows), size, size, 3]."""
         return self.store.read(self.rows["crop"].to_numpy()[rows], size, threads)

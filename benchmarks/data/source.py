@@ -11,7 +11,7 @@ from functools import cached_property
 from lzma import LZMAError
 from pathlib import Path
 from stat import S_ISDIR
-from typing import NoReturn, Self
+from typing import IO, NoReturn, Self
 from zipfile import BadZipFile, ZipFile, ZipInfo
 
 from colorfast.errors import UserError
@@ -20,6 +20,7 @@ from colorfast.storage import file_stamp
 LARGEST_FILE = 3 * 10**9  # unpacked; the largest official one has 0.7 GB
 IMAGE_EXTENSIONS = ("jpg", "jpeg", "png", "webp", "bmp", "gif")
 TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".xlsx", ".xlsm", ".xls", ".ods")
+NAMED_TABLE_SUFFIXES = (*TABLE_SUFFIXES, ".txt")  # in a folder, a .txt is more often a note than a table
 # What a damaged zip raises. Each compression method has its kind: bzip2's is OSError.
 ZIP_ERRORS = (BadZipFile, zlib.error, ZstdError, LZMAError, OSError, EOFError, RuntimeError, UnicodeDecodeError)
 
@@ -34,6 +35,9 @@ class LooseFile:
 
     def __str__(self) -> str:
         return self.path
+
+    def open(self) -> IO[bytes]:
+        return Path(self.path).open("rb")
 
     def read(self) -> bytes:
         try:
@@ -55,6 +59,13 @@ class ZippedFile:
 
     def __str__(self) -> str:
         return f"{self.member.filename} in {self.archive.filename}"
+
+    @property
+    def path(self) -> str:
+        return f"{self.archive.filename}/{self.member.filename}"
+
+    def open(self) -> IO[bytes]:
+        return self.archive.open(self.member)
 
     def read(self) -> bytes:
         try:
@@ -99,6 +110,9 @@ class Source(ExitStack):
     def __contains__(self, name: str) -> bool:
         return name in self._copies
 
+    def names(self) -> list[str]:
+        return list(self._copies)
+
     def files(self) -> list[File]:
         return [file for copies in self._copies.values() for file in copies]
 
@@ -135,8 +149,10 @@ class Source(ExitStack):
         return UserError(message)
 
     def stamps(self, names: Iterable[str]) -> list[tuple[str, tuple[int, ...]]]:
-        """Cheap evidence that one of these files has changed."""
-        return sorted((name, copy.stamp()) for name in names for copy in self._copies.get(name, ()))
+        """Cheap evidence that one of these files has changed, or has moved within the data."""
+        root = os.path.commonpath(self.paths)
+        copies = [copy for name in names for copy in self._copies.get(name, ())]
+        return sorted((copy.path.removeprefix(root), copy.stamp()) for copy in copies)
 
     @cached_property
     def _images_by_stem(self) -> dict[str, list[str]]:
@@ -163,7 +179,7 @@ class Source(ExitStack):
             raise unreadable(path, error) from None
         if S_ISDIR(mode):
             self._add_folder(path)
-        elif path.suffix.lower() in (".json", ".gz", *TABLE_SUFFIXES):
+        elif path.suffix.lower() in (".json", ".gz", *NAMED_TABLE_SUFFIXES):
             self._copies[path.name].append(LooseFile(str(path)))
         elif not self._add_zip(path):
             raise UserError(

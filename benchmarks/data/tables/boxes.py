@@ -31,7 +31,7 @@ def read_boxes(records: Sequence[Record], settings: TableSettings) -> list[Corne
 
 def _format_by_name(keys: list[str]) -> str:
     names = " ".join(keys)
-    if not re.search(r"cent|mid|\bc[xy]\b", names):
+    if not re.search(r"cent|mid|c[xy]\b", names):
         for box_format, expression in _NAMES.items():
             if re.fullmatch(expression, names):
                 return box_format

@@ -4,7 +4,7 @@ from pathlib import Path
 from posixpath import dirname, splitext
 from typing import NamedTuple
 
-from colorfast.benchmarks.data.source import IMAGE_EXTENSIONS, TABLE_SUFFIXES, File, LooseFile, Source, ZippedFile
+from colorfast.benchmarks.data.source import IMAGE_EXTENSIONS, NAMED_TABLE_SUFFIXES, File, LooseFile, Source, ZippedFile
 from colorfast.errors import UserError
 
 # HEIC cannot be decoded. It is here so that such files are counted, and not passed over.
@@ -20,7 +20,7 @@ class Entry(NamedTuple):
 
 def list_files(source: Source) -> list[Entry]:
     """In order of their paths, without hidden files, and without a zip's files that lie unpacked beside it."""
-    named = [path for path in source.paths if path.is_dir() or path.suffix.lower() not in TABLE_SUFFIXES]
+    named = [path for path in source.paths if not names_a_table(path)]
     roots = [path.as_posix() if path.is_dir() else path.with_suffix("").as_posix() for path in named]
     starts = {root: root if len(roots) == 1 else dirname(root) for root in sorted(roots, key=len)}
     files = source.files()
@@ -43,6 +43,10 @@ def list_files(source: Source) -> list[Entry]:
         if not any(part.startswith(_HIDDEN) for part in path.split("/")):
             entries.append(Entry(place, path, file))
     return entries
+
+
+def names_a_table(path: Path) -> bool:
+    return path.suffix.lower() in NAMED_TABLE_SUFFIXES and not path.is_dir()
 
 
 def is_image(path: str) -> bool:

@@ -6,7 +6,7 @@ from posixpath import basename, dirname
 
 from colorfast.benchmarks.data.source import TABLE_SUFFIXES, Source
 from colorfast.benchmarks.data.tables import czsl
-from colorfast.benchmarks.data.tables.files import Entry, is_image, list_files
+from colorfast.benchmarks.data.tables.files import Entry, is_image, list_files, names_a_table
 from colorfast.benchmarks.data.tables.listing import Listing
 from colorfast.benchmarks.data.tables.paths import read_label_folders, read_pattern
 from colorfast.benchmarks.data.tables.sheets import read_tables
@@ -17,13 +17,15 @@ _RUN_TABLES = ("counts.csv", "predictions.csv")  # runs may lie in the data's fo
 
 def open_source(paths: Sequence[Path]) -> Source:
     """If only tables are named, the images are looked for beside them."""
-    places = [path for path in paths if not _is_table(path.name) or path.is_dir()]
-    tables = [path for path in paths if path not in places]
+    tables = list(filter(names_a_table, paths))
+    places = [path for path in paths if path not in tables]
     return Source([*tables, *(places or dict.fromkeys(table.parent for table in tables))])
 
 
 def may_have_labels(source: Source) -> bool:
     """Whether there is a table, the CZSL layout, or images in more than one folder."""
+    if any(map(names_a_table, source.paths)):
+        return True
     files = list_files(source)
     if any(_is_table(entry.path) or entry.place.endswith((czsl.METADATA, *czsl.PAIR_FILES)) for entry in files):
         return True
@@ -35,7 +37,7 @@ def read_listing(source: Source, files: Sequence[Entry], pattern: str | None, wa
     images = [entry for entry in files if is_image(entry.path)]
     named_places = {path.as_posix() for path in source.paths}
     named = [entry for entry in files if entry.place in named_places]
-    if other := next((entry for entry in named if not _is_table(entry.path)), None):
+    if other := next((entry for entry in named if not names_a_table(Path(entry.place))), None):
         raise UserError(f"{other.file} is no table that can be read. Save it as one of {', '.join(TABLE_SUFFIXES)}.")
     if named and pattern:
         raise UserError(f"path_pattern takes the place of a table. Leave out either it or {named[0].file}.")

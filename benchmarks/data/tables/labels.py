@@ -1,5 +1,6 @@
 """The labels and the split that a table gives, tidied."""
 
+import shlex
 from collections.abc import Sequence
 
 import pandas as pd
@@ -54,7 +55,14 @@ def tidy_labels(
     for column in columns:
         rows = drop_rows(rows, rows[column] == "", f"no {column}", listing)
         rows = drop_rows(rows, rows[column].map(key_of).isin(ignored), "in ignore_labels", listing)
-    if (rows["side"] != "").any():
+    sides = set(rows["side"].unique())
+    if len(sides) == 2 and "" in sides:
+        without_side = rows["place"][rows["side"] == ""]
+        raise UserError(
+            f"Some rows are on the side {max(sides)}, and the others, such as {without_side.iloc[0]}, are on none. "
+            "Give each row its side, or set split_column=none to have a split drawn."
+        )
+    if sides != {""}:
         rows = drop_rows(rows, rows["side"] == "", "on no side of the split", listing)
 
     notes = []
@@ -68,7 +76,8 @@ def tidy_labels(
         _check_labels(rows, column)
         for label in sorted(rows[column].unique()):
             if label_key(label) in _LOOK_MISSING:
-                notes.append(f"{label!r} counts as a label. If it means that there is none, set ignore_labels={label}.")
+                value = shlex.quote("None+" if label == "None" else label)  # None alone means no setting
+                notes.append(f"{label!r} counts as a label. If it means that there is none, set ignore_labels={value}.")
     return rows, notes
 
 

@@ -24,6 +24,7 @@ class Listing:
     records: list[Record] = field(default_factory=list)
     dropped: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))  # the places, by reason
     advice: str = ""  # for when a column is missing
+    is_table: bool = True  # False if the columns were made from paths
     has_novel_pairs: bool = False  # whether its split was made to hold out pairs of object and attribute
 
     def has(self, column: str) -> bool:

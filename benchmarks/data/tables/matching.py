@@ -2,14 +2,14 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from pathlib import Path
 from posixpath import commonpath, dirname, join, normpath
 from typing import NamedTuple
 
 from colorfast.benchmarks.data.source import LooseFile
 from colorfast.benchmarks.data.tables.files import Entry, is_image, without_image_suffix
-from colorfast.benchmarks.data.tables.spelling import side_named, trimmed, without_zero_fraction
+from colorfast.benchmarks.data.tables.spelling import side_of_path, trimmed, without_zero_fraction
 from colorfast.errors import UserError
 from colorfast.storage import exists
 
@@ -36,12 +36,13 @@ def find_images(references: Collection[Reference], images: Sequence[Entry]) -> d
             found[reference] = image
 
     # Paths from another machine start with folders that are not here.
-    shared_start = commonpath({dirname(path).lstrip("/") for path in paths.values()})
+    shared_start = "" if found else commonpath({dirname(path).lstrip("/") for path in paths.values()})
     loose_index = _Endings(images, _loosely)
     guesses = {}
     for reference in sorted(paths.keys() - found.keys()):
         path = paths[reference].lstrip("/").removeprefix(shared_start).lstrip("/")
-        if image := index.find(path, reference) or loose_index.find(_loosely(path), reference):
+        image = index.find(path, reference) or loose_index.find(_loosely(path), reference)
+        if image and len({side_of_path(paths[reference]), side_of_path(image.path)} - {""}) < 2:
             guesses[reference] = image
     # A file that another name claims too is no match: row 007 must not get the picture of row 7.
     names = {(image.place, paths[reference]) for reference, image in (found | guesses).items()}
@@ -56,16 +57,17 @@ class _Endings:
         self._images = images
         self._spell = spell
         self._by_length: dict[int, dict[str, list[Entry]]] = {}
+        self._sides_sharing_names: dict[int, set[str]] = {}
         self._folders = {dirname(image.place) for image in images}
         self._has_images: dict[str, bool] = {}
 
     def find(self, ending: str, reference: Reference) -> Entry | None:
-        candidates = self._index(ending.count("/") + 1).get(ending, [])
+        length = ending.count("/") + 1
+        candidates = self._index(length).get(ending, [])
         if self._holds_images(reference.folder):  # a table with images of its own takes no other's
             candidates = [image for image in candidates if image.place.startswith(f"{reference.folder}/")]
-        if len(candidates) > 1:
-            on_side = [image for image in candidates if reference.side in map(side_named, image.path.split("/"))]
-            candidates = on_side or candidates
+        if reference.side in self._sides_sharing_names[length]:  # a missing train/1.jpg is not test/1.jpg
+            candidates = [image for image in candidates if side_of_path(image.path) == reference.side]
         for other in candidates[1:]:
             if other.file.read() != candidates[0].file.read():
                 raise UserError(
@@ -79,12 +81,19 @@ class _Endings:
             self._by_length[length] = defaultdict(list)
             for image in self._images:
                 self._by_length[length][self._spell("/".join(image.place.split("/")[-length:]))].append(image)
+            self._sides_sharing_names[length] = _sides_sharing_names(self._by_length[length].values())
         return self._by_length[length]
 
     def _holds_images(self, folder: str) -> bool:
         if folder not in self._has_images:
             self._has_images[folder] = any(f"{other}/".startswith(f"{folder}/") for other in self._folders)
         return self._has_images[folder]
+
+
+def _sides_sharing_names(namesakes: Iterable[list[Entry]]) -> set[str]:
+    """The sides whose folders use a name that is in use elsewhere too."""
+    sides_by_name = [{side_of_path(image.path) for image in images} for images in namesakes if len(images) > 1]
+    return {side for sides in sides_by_name if len(sides) > 1 for side in sides if side}
 
 
 def _outside(path: str, place: str) -> Entry | None:

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 
 from colorfast.benchmarks.data.tables.files import Entry, without_image_suffix
 from colorfast.benchmarks.data.tables.listing import Listing, Record
-from colorfast.benchmarks.data.tables.spelling import column_key, side_named, trimmed
+from colorfast.benchmarks.data.tables.spelling import column_key, side_named, side_of_path, trimmed
 from colorfast.errors import UserError
 
 PATH_COLUMN = "image"
@@ -38,7 +38,7 @@ def read_label_folders(images: Sequence[Entry]) -> Listing:
         )
 
     columns = [PATH_COLUMN, "label", "split"] if side_levels else [PATH_COLUMN, "label"]
-    listing = Listing("the label folders", columns, advice=_PATTERN_ADVICE)
+    listing = Listing("the label folders", columns, advice=_PATTERN_ADVICE, is_table=False)
     side_level = max(side_levels, key=lambda level: len(levels[level]), default=None)
     for image in images:
         folder = tuple(image.path.split("/")[:-1])
@@ -60,8 +60,8 @@ def read_pattern(pattern: str, images: Sequence[Entry], wanted: Collection[str])
         raise UserError(
             f"path_pattern needs 1 to {_MOST_FIELDS} fields, and none may be named {PATH_COLUMN}. {_PATTERN_ADVICE}"
         )
-    shortest, longest = (_compile(pattern, names, repeat) for repeat in ("+?", "+"))
-    listing = Listing("path_pattern", [PATH_COLUMN, *names])
+    shortest, longest = (_compile(pattern, names, laziness) for laziness in ("?", ""))
+    listing = Listing("path_pattern", [PATH_COLUMN, *names], is_table=False)
     for image in images:
         path = without_image_suffix(image.path)
         if not (match := shortest.search(path)):
@@ -77,9 +77,8 @@ def read_pattern(pattern: str, images: Sequence[Entry], wanted: Collection[str])
                     f"a field may hold with a regular expression, as in {{{names[0]}:[^_]+}}."
                 )
             cells[key] = trimmed(value)
-        sides = [side for folder in path[: match.start()].split("/") if (side := side_named(folder))]
-        if sides:
-            cells.setdefault("split", sides[-1])
+        if side := side_of_path(path[: match.start() + 1]):
+            cells.setdefault("split", side)
         listing.records.append(Record(image.path, cells, ""))
     if not listing.records:
         raise UserError(f"path_pattern={pattern} matches no image, such as {images[0].path}. {_PATTERN_ADVICE}")
@@ -88,16 +87,16 @@ def read_pattern(pattern: str, images: Sequence[Entry], wanted: Collection[str])
     return listing
 
 
-def _compile(pattern: str, names: list[str], repeat: str) -> re.Pattern[str]:
+def _compile(pattern: str, names: list[str], laziness: str) -> re.Pattern[str]:
     pattern = re.sub(r"\.(\*|\{ext\w*\})$", "", without_image_suffix(pattern)).removeprefix("./")
     expression, end, met = "", 0, set()
     for field in _FIELD.finditer(pattern):
         group = f"field{names.index(field[1])}"
-        expression += _literal(pattern[end : field.start()])
-        expression += f"(?P={group})" if group in met else f"(?P<{group}>{field[2] or f'[^/]{repeat}'})"
+        expression += _literal(pattern[end : field.start()], laziness)
+        expression += f"(?P={group})" if group in met else f"(?P<{group}>{field[2] or f'[^/]+{laziness}'})"
         met.add(group)
         end = field.end()
-    expression += _literal(pattern[end:])
+    expression += _literal(pattern[end:], laziness)
     expression += "".join(f"(?P<field{number}>)" for number in range(len(met), len(names)))  # the extension's
     try:
         return re.compile(f"(?:^|/){expression}$")
@@ -105,5 +104,5 @@ def _compile(pattern: str, names: list[str], repeat: str) -> re.Pattern[str]:
         raise UserError(f"path_pattern holds a bad regular expression: {error.msg}. Correct it.") from None
 
 
-def _literal(text: str) -> str:
-    return "[^/]*".join(map(re.escape, text.replace("\\", "/").split("*")))
+def _literal(text: str, laziness: str) -> str:
+    return f"[^/]*{laziness}".join(map(re.escape, text.replace("\\", "/").split("*")))

@@ -7,16 +7,27 @@ from hashlib import sha256
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 from PIL import Image
 
-from colorfast.benchmarks.data.images import DECODER, BrokenImage, decode_as_shown
-from colorfast.benchmarks.data.source import LARGEST_FILE, check_size
-from colorfast.benchmarks.data.store import STANDARD_SIDE, Corners, Crop, CropStore, clip, write_crops, write_index
+from colorfast.benchmarks.data.images import DECODER, BrokenImage, UnknownRange, decode_as_shown, stored_size
+from colorfast.benchmarks.data.source import LARGEST_FILE, ZIP_ERRORS, check_size
+from colorfast.benchmarks.data.store import (
+    PIXELS,
+    STANDARD_SIDE,
+    Corners,
+    Crop,
+    CropStore,
+    clip,
+    write_crops,
+    write_index,
+)
 from colorfast.benchmarks.data.tables.files import Entry
 from colorfast.code_digest import code_digest
 from colorfast.errors import UserError
-from colorfast.storage import build_once, home
+from colorfast.storage import build_once, check_room_in_store, home
 
+_BROKEN, _UNKNOWN_RANGE = UNUSABLE_IMAGE_REASONS = ("image cannot be decoded", "image has 32-bit or signed pixels")
 _IMAGES_IN_FLIGHT = 512
 # `file` is a digest of bytes, and is the same on every machine. The others are of pixels, and find re-saved copies.
 _COLUMNS = {"request": int, "file": str, "picture": str, "pixels": str}
@@ -52,6 +63,9 @@ def store_pictures(
 
 
 def _fill(pictures: list[_Picture], max_side: int, progress: bool, folder: Path) -> None:
+    # Headers are quick to read, so an image past the limit is refused before any other is decoded.
+    size = sum(_stored_bytes(picture, max_side) for picture in pictures)
+    check_room_in_store(folder / PIXELS, size, "The store of your images")
     table, dropped = [], []
     for rows, reasons in write_crops(folder, pictures, partial(_cut_out, max_side), _IMAGES_IN_FLIGHT, progress):
         table += rows
@@ -64,14 +78,26 @@ def _fill(pictures: list[_Picture], max_side: int, progress: bool, folder: Path)
     write_index(folder, table, _COLUMNS, dropped=dropped)
 
 
-def _cut_out(max_side: int, picture: _Picture) -> tuple[list[Crop], list[tuple[int, str]]]:
+def _stored_bytes(picture: _Picture, max_side: int) -> int:
     file = picture.entry.file
     check_size(file, LARGEST_FILE)
+    try:
+        with file.open() as stream:
+            whole = (0, 0, *stored_size(stream, str(file)))
+    except (BrokenImage, *ZIP_ERRORS):  # decoding reports these
+        return 0
+    boxes = np.array([corners or whole for _, corners in picture.boxes], float)
+    return 3 * int((boxes[:, 2:] - boxes[:, :2]).clip(0, max_side).prod(axis=1).sum())
+
+
+def _cut_out(max_side: int, picture: _Picture) -> tuple[list[Crop], list[tuple[int, str]]]:
+    file = picture.entry.file
     content = file.read()
     try:
         image = decode_as_shown(content, str(file))
-    except BrokenImage:
-        return [], [(number, "image cannot be decoded") for number, _ in picture.boxes]
+    except BrokenImage as error:
+        reason = _UNKNOWN_RANGE if isinstance(error, UnknownRange) else _BROKEN
+        return [], [(number, reason) for number, _ in picture.boxes]
     file_digest = sha256(content).hexdigest()[:24]
     picture_digest = _digest(image)
     crops, dropped = [], []

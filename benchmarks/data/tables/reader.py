@@ -21,7 +21,7 @@ from colorfast.benchmarks.data.tables.labels import cells_of, drop_rows, read_si
 from colorfast.benchmarks.data.tables.listing import Listing
 from colorfast.benchmarks.data.tables.matching import Reference, find_images
 from colorfast.benchmarks.data.tables.picture_store import store_pictures
-from colorfast.benchmarks.data.tables.spelling import column_key, label_key, natural_order
+from colorfast.benchmarks.data.tables.spelling import column_key, label_key, natural_order, side_of_path
 from colorfast.errors import UserError
 
 LABEL_ONLY = {"label_column": "label"}
@@ -52,7 +52,11 @@ def read_labelled_images(
         files = list_files(source)
         listing = _read_listing(source, files, settings, columns)
         rows = _read_rows(listing, settings, columns)
-        rows = _with_files(rows, listing, source, [entry for entry in files if is_image(entry.path)])
+        images = [entry for entry in files if is_image(entry.path)]
+        rows = _with_files(rows, listing, source, images)
+        if listing.is_table and settings.split_column == TableSettings.split_column and not listing.has("split"):
+            rows = _with_sides_of_folders(rows)
+        unlisted_notes = _unlisted_notes(images, rows) if listing.is_table else []
         requests = list(zip(rows["entry"], rows["box"], strict=True))
         store, outcomes = store_pictures(requests, image_size, progress)
     rows["crop"] = pd.Series([outcomes[request] for request in requests], rows.index, object)
@@ -62,7 +66,7 @@ def read_labelled_images(
     if 2 * len(rows) < listed_rows:
         raise UserError(f"Most images cannot be used. {' '.join(_dropped_notes(listing))} Check the files and boxes.")
     rows, notes = tidy_labels(rows, listing, settings, ["label", "object"][: len(columns)])
-    return _as_table(rows, store, listing, notes)
+    return _as_table(rows, store, listing, [*unlisted_notes, *notes])
 
 
 def read_columns(paths: Sequence[Path], settings: TableSettings, columns: Mapping[str, str]) -> Listing:
@@ -118,6 +122,12 @@ def _with_files(rows: pd.DataFrame, listing: Listing, source: Source, images: li
     return drop_rows(rows, rows["entry"].isna(), "image not found", listing)
 
 
+def _with_sides_of_folders(rows: pd.DataFrame) -> pd.DataFrame:
+    """A table has no need of a split column if all its images lie in folders such as train and test."""
+    sides = [side_of_path(entry.path) for entry in rows["entry"]]
+    return rows.assign(side=sides) if all(sides) and len(set(sides)) > 1 else rows
+
+
 def _as_table(rows: pd.DataFrame, store: CropStore, listing: Listing, notes: list[str]) -> UserImages:
     rows["crop"] = rows["crop"].astype(int)
     for column in ("file", "picture", "pixels"):
@@ -167,6 +177,12 @@ def _dropped_notes(listing: Listing) -> list[str]:
         more = f", and {len(places) - _PLACES_SHOWN:,} more" if len(places) > _PLACES_SHOWN else ""
         notes.append(f"Dropped {len(places):,} ({reason}): {', '.join(places[:_PLACES_SHOWN])}{more}.")
     return notes
+
+
+def _unlisted_notes(images: list[Entry], rows: pd.DataFrame) -> list[str]:
+    used = {entry.place for entry in rows["entry"]}
+    unused = [image.path for image in images if image.place not in used]
+    return [f"{len(unused):,} image files have no usable row, such as {unused[0]}."] if unused else []
 
 
 def _copy_notes(rows: pd.DataFrame) -> list[str]:

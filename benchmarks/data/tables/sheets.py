@@ -2,11 +2,13 @@
 
 import csv
 import json
+import re
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from io import BytesIO, StringIO
 from itertools import islice
 from posixpath import basename, dirname, splitext
+from statistics import mode
 
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook
 
@@ -23,7 +25,8 @@ _ROWS_SEARCHED = 50  # for the header
 
 def read_tables(tables: Sequence[Entry], wanted: Collection[str]) -> Listing:
     """One table, or several that each hold a side of a split. `wanted` are the keys of the columns to look for."""
-    parts = [part for table in tables for part in _read_table(table, wanted)]
+    are_apart = len({dirname(table.place) for table in tables}) > 1
+    parts = [part for table in tables for part in _read_table(table, wanted, by_folder=are_apart)]
     if len(parts) == 1:
         return parts[0][0]
     joined = Listing(", ".join(listing.title for listing, _ in parts), [])
@@ -31,6 +34,7 @@ def read_tables(tables: Sequence[Entry], wanted: Collection[str]) -> Listing:
         if not side and not basename(listing.title).startswith("metadata."):
             raise UserError(
                 f"There are several tables: {joined.title}. Give the one you mean as --data, beside the images. "
+                "If it is a sheet, save it as a file of its own. "
                 "Several files or sheets are read together only if they are named train, validation and test."
             )
         if side and not listing.has("split"):
@@ -44,15 +48,17 @@ def read_tables(tables: Sequence[Entry], wanted: Collection[str]) -> Listing:
     return joined
 
 
-def _read_table(table: Entry, wanted: Collection[str]) -> list[tuple[Listing, str | None]]:
-    """Each sheet, with the side that its name or its folder's gives it."""
+def _read_table(table: Entry, wanted: Collection[str], *, by_folder: bool) -> list[tuple[Listing, str | None]]:
+    """Each sheet, with the side that its name gives it or, `by_folder`, its folder's."""
     check_size(table.file, LARGEST_TABLE)
     stem, suffix = splitext(basename(table.place))
-    sides = {side_named(word) for word in stem.replace("-", "_").split("_")} - {None}
-    side = sides.pop() if len(sides) == 1 else side_named(basename(dirname(table.place)))
+    sides = {side_named(word) for word in re.split("[-_. ]", stem)} - {None}
+    side = sides.pop() if len(sides) == 1 else None
+    if by_folder and not side:
+        side = side_named(basename(dirname(table.place)))
     if suffix.lower() == ".jsonl":
         return [(_json_lines(table), side)]
-    if suffix.lower() in (".csv", ".tsv"):
+    if suffix.lower() in (".csv", ".tsv", ".txt"):
         return [(_below_header(table.path, table, _csv_rows(table, wanted), wanted), side)]
     sheets = _workbook(table)
     best = max(_header(rows, wanted)[0] for rows in sheets.values())
@@ -64,8 +70,10 @@ def _read_table(table: Entry, wanted: Collection[str]) -> list[tuple[Listing, st
 
 
 def read_text(table: Entry) -> str:
+    """UTF-8, or the UTF-16 that Excel and PowerShell write. Nothing in a file tells the older encodings apart."""
+    content = table.file.read()
     try:
-        return table.file.read().decode("utf-8-sig")
+        return content.decode(json.detect_encoding(content))
     except UnicodeDecodeError:
         raise UserError(f"{table.file} is not in UTF-8. Save it so: in Excel, as “CSV UTF-8” or as .xlsx.") from None
 
@@ -95,17 +103,23 @@ def _csv_rows(table: Entry, wanted: Collection[str]) -> list[list[str]]:
 
 
 def _workbook(table: Entry) -> dict[str, list[list[str]]]:
+    with_merges = not table.place.lower().endswith(".ods")  # the library cannot read them there
     try:
         workbook = CalamineWorkbook.from_filelike(BytesIO(table.file.read()))
-        sheets = {name: _sheet_rows(workbook.get_sheet_by_name(name)) for name in workbook.sheet_names}
+        sheets = {
+            name: _sheet_rows(workbook.get_sheet_by_name(name, load_merged_cells=with_merges), with_merges)
+            for name in workbook.sheet_names
+        }
     except CalamineError as error:
         raise UserError(f"Cannot read {table.file}: {error}. Save it again, without a password, or as CSV.") from None
     return {name: rows for name, rows in sheets.items() if rows} or {"1": []}
 
 
-def _sheet_rows(sheet: CalamineSheet) -> list[list[str]]:
+def _sheet_rows(sheet: CalamineSheet, with_merges: bool) -> list[list[str]]:
     rows = [[_cell_text(value) for value in row] for row in sheet.to_python(skip_empty_area=False)]
-    for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():  # such as a label that spans its rows
+    for (top, left), (bottom, _) in (
+        sheet.merged_cell_ranges if with_merges else ()
+    ):  # such as a label that spans its rows
         for row in rows[top + 1 : bottom + 1]:
             row[left : left + 1] = rows[top][left : left + 1]
     return rows
@@ -140,12 +154,14 @@ def _below_header(title: str, table: Entry, rows: list[list[str]], wanted: Colle
     keys = [column_key(column) for column in columns]
     listing = Listing(title, columns, advice="To take labels from paths instead, set path_pattern.")
     folder = dirname(table.place)
+    usual_length = mode([len(row) for row in rows[start + 1 :] if row] or [0])  # all may end with a separator
     for number, row in enumerate(rows[start + 1 :], start + 2):
         cells = [trimmed(cell) for cell in row]
         if not any(cells) or cells == columns:
             continue
         place = f"{title} row {number}"
-        if any(cells[len(columns) :]):  # a separator inside a cell has shifted some of them
+        # A separator inside a cell shifts the later ones, even if the last is empty.
+        if any(cells[len(columns) :]) or len(cells) > max(len(columns), usual_length):
             listing.dropped["more cells than the header"].append(place)
         else:
             listing.records.append(Record(place, dict(zip(keys, cells, strict=False)), folder))

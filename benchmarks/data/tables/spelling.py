@@ -41,6 +41,11 @@ def side_named(name: str) -> str | None:
     return _SIDE_OF.get(name.casefold())
 
 
+def side_of_path(path: str) -> str:
+    """The side that the innermost folder named like one gives a path. Empty if there is none."""
+    return next(filter(None, map(side_named, reversed(path.split("/")[:-1]))), "")
+
+
 def usual_spellings(labels: Iterable[str]) -> dict[str, str]:
     """For each label, the commonest of those with its key."""
     counts: dict[str, Counter[str]] = defaultdict(Counter)

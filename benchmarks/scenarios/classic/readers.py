@@ -14,6 +14,7 @@ from torchvision.datasets.mnist import read_image_file, read_label_file
 from colorfast.benchmarks.data.classic import CLASSIC_SETS, ClassicSet, spellings
 from colorfast.benchmarks.data.source import Source
 from colorfast.benchmarks.scenarios.classic.images import ClassicImages
+from colorfast.benchmarks.scenarios.labelled.classic_folders import read_classic_folders
 from colorfast.errors import UserError
 
 # Of the unpacked files. Fashion-MNIST and others have the same names and sizes.
@@ -29,6 +30,8 @@ _UNPACKING_ERRORS = (OSError, EOFError, zlib.error, tarfile.TarError)
 
 
 def read_official(name: str, source: Source, scratch: Path) -> ClassicImages:
+    if CLASSIC_SETS[name].is_folders_in(source):
+        return ClassicImages.from_parts(*read_classic_folders(CLASSIC_SETS[name], source.paths), is_official=False)
     contents = _unpacked_files(name, source)
     if name == "mnist":
         return _read_mnist(contents, source, scratch)

@@ -1,7 +1,7 @@
 """GQA's protocol: which rows are trained on, and which make up the three test sets. The run's seed plays no part."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,9 +25,9 @@ class PairProtocol:
     label_noun: str = "attribute"
 
 
-def commonest_first(names: pd.Series) -> list[str]:
+def commonest_first(names: pd.Series, tie_break: Callable[[str], Any] = str) -> list[str]:
     counts = Counter(names.tolist())
-    return sorted(counts, key=lambda name: (-counts[name], name))
+    return sorted(counts, key=lambda name: (-counts[name], tie_break(name)))
 
 
 def split_pairs(rows: pd.DataFrame, protocol: PairProtocol, left_out: dict[str, np.ndarray]) -> Split:

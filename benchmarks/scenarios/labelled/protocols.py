@@ -13,8 +13,9 @@ from colorfast.benchmarks.data.labelled import TEST, TRAIN, VALIDATION
 from colorfast.benchmarks.data.store import STANDARD_SIDE
 from colorfast.benchmarks.data.tables.columns import TableSettings
 from colorfast.benchmarks.data.tables.reader import UserImages, read_labelled_images
+from colorfast.benchmarks.data.tables.spelling import natural_order
 from colorfast.benchmarks.scenarios.labelled.pairs import PairProtocol, commonest_first, split_pairs
-from colorfast.benchmarks.scenarios.labelled.sides import draw_units, given_sides, leak_error, leaking_rows
+from colorfast.benchmarks.scenarios.labelled.sides import describe_leaks, draw_units, given_sides, leaking_rows
 from colorfast.benchmarks.scenarios.labelled.split import Split, counted
 from colorfast.errors import UserError
 from colorfast.seeding import generator
@@ -53,8 +54,7 @@ class ImageProtocol(TableSettings):
 
     def size_for(self, images: UserImages) -> int:
         """Enlarging a small picture costs time, and adds nothing to it."""
-        sizes = images.store.boxes[["box_width", "box_height"]].to_numpy()[images.rows["crop"]]
-        usual = _SIZE_STEP * round(float(np.median(sizes.max(axis=1))) / _SIZE_STEP)
+        usual = _SIZE_STEP * round(float(np.median(images.sizes().max(axis=1))) / _SIZE_STEP)
         return self.image_size or min(max(usual, _SMALLEST_SIZE), STANDARD_SIDE)
 
     def _with_sides(self, rows: pd.DataFrame, group: str) -> tuple[pd.DataFrame, dict[str, np.ndarray]]:
@@ -66,7 +66,10 @@ class ImageProtocol(TableSettings):
             return rows.assign(side=np.where(in_test, TEST, TRAIN)), {}
         leaks = leaking_rows(rows)
         if leaks.any() and not self.drop_leaks:
-            raise leak_error(rows, self.keep_together)
+            raise UserError(
+                f"{describe_leaks(rows, self.keep_together)}\nMove them to one side, set drop_leaks=True to leave "
+                "out those that would be trained on, or set split_column=none to have a split drawn."
+            )
         if leaks[rows["side"] == TRAIN].all():
             raise UserError("Every training row leaks. Check keep_together, or set split_column=none.")
         return rows.assign(side=sides), {"leaks to another side": leaks}
@@ -105,8 +108,8 @@ class AttributeProtocol(ImageProtocol):
     def _choose_objects(self, rows: pd.DataFrame, is_official: bool) -> tuple[list[str], list[str]]:
         """The trained objects and the novel ones. Those that the train side lacks can only be novel."""
         in_training = rows["object"][rows["side"] == TRAIN]
-        trainable = commonest_first(in_training)
-        only_tested = commonest_first(rows["object"][~rows["object"].isin(trainable)])
+        trainable = commonest_first(in_training, natural_order)
+        only_tested = commonest_first(rows["object"][~rows["object"].isin(trainable)], natural_order)
         if self.objects is not None:
             count = self.objects
         elif self.novel_objects is not None:
@@ -145,6 +148,8 @@ class ClassProtocol(ImageProtocol):
         counts = np.bincount(label[in_train], minlength=len(images.label_names))
         commonest = np.argsort(-counts, kind="stable")[: self.classes]
         classes = np.sort(commonest[counts[commonest] > 0])
+        if len(classes) < 2:
+            raise UserError("Only one class has training images. Check label_column and the split.")
         class_of = np.where(is_kept, pd.Index(classes).get_indexer(pd.Index(label)), -1)
         is_used = class_of >= 0
         if not in_validation.any():

@@ -27,7 +27,7 @@ def leaking_rows(rows: pd.DataFrame) -> np.ndarray:
     return (rank < rank.groupby(rows["unit"]).transform("max")).to_numpy()
 
 
-def leak_error(rows: pd.DataFrame, keep_together: str | None) -> UserError:
+def describe_leaks(rows: pd.DataFrame, keep_together: str | None = None) -> str:
     leaking = rows[rows.groupby("unit")["side"].transform("nunique") > 1]
     lines = []
     for unit in leaking["unit"].unique()[:_LEAKS_SHOWN]:
@@ -36,12 +36,8 @@ def leak_error(rows: pd.DataFrame, keep_together: str | None) -> UserError:
         link = f"are linked by {keep_together}" if keep_together and not is_one_image else "show the same image"
         places = [f"{place} ({side})" for place, side in one_per_side[["place", "side"]].to_numpy()]
         lines.append(f"  {' and '.join(places)} {link}")
-    return UserError(
-        f"The split leaks. {len(leaking):,} rows belong together, and lie on different sides, such as:\n"
-        + "\n".join(lines)
-        + "\nMove them to one side, set drop_leaks=True to leave out those that would be trained on, "
-        "or set split_column=none to have a split drawn."
-    )
+    heading = f"The split leaks. {len(leaking):,} rows belong together, and lie on different sides, such as:"
+    return "\n".join([heading, *lines])
 
 
 def draw_units(units: np.ndarray, groups: np.ndarray, share: float, random: np.random.Generator) -> np.ndarray:
