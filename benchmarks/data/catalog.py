@@ -122,7 +122,7 @@ def _find_classic(named: Sequence[str | PathLike[str]], name: str) -> Data:
             f"{DATA_SETS[name].title} is not built in. Fetch it with `colorfast data download {name}`, "
             "or name your copy with --data PATH."
         )
-    with Source(paths := _resolve(named)):  # which refuses a path that cannot be read
+    with Source(paths := resolve_paths(named)):  # which refuses a path that cannot be read
         return Data((name,), is_builtin=False, paths=paths)
 
 
