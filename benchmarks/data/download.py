@@ -117,15 +117,31 @@ def _download(url: str, archive: Archive, folder: Path, progress: bool) -> None:
             except requests.RequestException as error:
                 if isinstance(error, ValueError):
                     raise UserError(f"{url} is not an HTTP address. Give a mirror as https://HOST/FOLDER.") from None
-                reason = str(error)
+                reason = _first_cause(error)
             idle_tries = 0 if size_of(partial) > before else idle_tries + 1
             if idle_tries == TRIES:
-                raise UserError(f"Cannot download {url}: {reason}. Repeat the command to resume, or use --mirror.")
-            time.sleep(PAUSE_SECONDS * 2 ** (idle_tries - 1) if idle_tries else 0)
+                raise UserError(
+                    f"Cannot download {url}: {reason}. Check the network and repeat the command, which resumes, "
+                    "or use --mirror."
+                )
+            if idle_tries:
+                pause = PAUSE_SECONDS * 2 ** (idle_tries - 1)
+                if progress:
+                    tqdm.write(f"{archive.name}: {reason}. Trying again in {pause:g} s.")
+                time.sleep(pause)
     if not _is_whole(partial, archive, progress):
         partial.unlink()
         raise UserError(f"What {url} sent fails its checksum, and was deleted. Try again, or use another --mirror.")
     partial.replace(folder / archive.name)
+
+
+def _first_cause(error: BaseException) -> str:
+    """Such as "Connection refused", which requests wraps in three layers of its own words."""
+    if error.args and isinstance(error.args[0], BaseException):
+        error = error.args[0]
+    while error.__cause__:
+        error = error.__cause__
+    return getattr(error, "strerror", None) or str(error)
 
 
 def _fetch(url: str, archive: Archive, partial: Path, bar: tqdm) -> None:

@@ -94,6 +94,14 @@ def test_a_bad_answer_is_explained_and_loses_nothing(server, moods):
     assert server.file.read_bytes() == server.content and server.starts[-1] == server.starts[1] > 0
 
 
+def test_a_server_that_is_down_is_explained_in_plain_words_at_each_try(server, capsys):
+    server.shutdown()
+    server.server_close()
+    with pytest.raises(UserError, match=r"gqa\.zip: [\w ]*refused[\w ]*\. Check the network"):
+        colorfast.download_data("gqa")
+    assert capsys.readouterr().out.count("Trying again") == download.TRIES - 1
+
+
 @pytest.mark.parametrize("name", ["gqa", "cogent"], ids=["sha256", "crc"])
 def test_a_wrong_checksum_leaves_nothing(server, own_home, name):
     server.moods = ["corrupt"]
