@@ -12,6 +12,9 @@ from colorfast.reports.table import Cell, Row, Table, percent, seeds_cell
 from colorfast.reports.text import aligned
 from colorfast.reports.wording import failures_text, no_effect
 
+_CHANGED = "Changed settings"
+_NOTE = "Note"
+
 
 @dataclass(frozen=True)
 class PaperRow:
@@ -71,17 +74,18 @@ class Paper:
             if all(row.published is None for row in self.rows):
                 sentences.append("The paper gives curves but no numbers.")
             elif any(row.published_sd for row in self.rows):
-                sentences.append("A difference is ours minus theirs. Its 95% interval counts both sides' seeds.")
+                sentences.append("A difference is ours minus theirs. Its interval counts both sides' seeds.")
             else:
-                sentences.append("A difference is ours minus theirs. Its 95% interval counts only our seeds.")
+                sentences.append("A difference is ours minus theirs. Its interval counts only our seeds.")
         else:
             sentences = [
                 f"This is no reproduction. The runs follow the design of {self.title}, but are not on the full data "
                 "and its test sets, so the published numbers do not apply and are not shown."
             ]
+        if any(len(row.runs) > 1 for row in self.rows):
+            sentences.append("Each ± is a 95% interval, not a standard deviation.")
         if self.changed:
-            changed = ", ".join(f"{name}={value}" for name, value in self.changed.items())
-            sentences.append(f"These settings were changed from the defaults: {changed}.")
+            sentences.append(f"These settings were changed from the defaults: {self._changes()}.")
         if any(row.failures for row in self.rows):
             sentences.append("Some runs failed. A row's mean leaves out its failed seeds, so it may be too high.")
         return " ".join(sentences)
@@ -102,7 +106,10 @@ class Paper:
             if shows_difference:
                 cells["Difference"] = percent(*row.difference(), sign="+")
             cells["Seeds"] = seeds_cell(len(row.runs), len(row.runs) + len(row.failures))
-            cells["Note"] = Cell(row.remarks())
+            cells["Metric"] = Cell(row.metric)
+            if self.changed:  # in the table too, as its CSV and LaTeX travel without the statement
+                cells[_CHANGED] = Cell(self._changes())
+            cells[_NOTE] = Cell(row.remarks())
             table.headings = list(cells)
             table.rows.append(Row(list(cells.values())))
         return table
@@ -110,9 +117,14 @@ class Paper:
     def text(self) -> str:
         """For the terminal: the table, with its notes under it."""
         table = self.table()
-        lines = aligned([table.headings[:-1], *([cell.text for cell in row.cells[:-1]] for row in table.rows)])
+        columns = [index for index, heading in enumerate(table.headings) if heading not in (_CHANGED, _NOTE)]
+        headings = [table.headings[index] for index in columns]
+        body = [[row.cells[index].text for index in columns] for row in table.rows]
         notes = [f"{row.label}: {row.remarks()}" for row in self.rows if row.remarks()]
-        return "\n".join([*lines, "", *notes, self.statement()])
+        return "\n".join([*aligned([headings, *body]), "", *notes, self.statement()])
+
+    def _changes(self) -> str:
+        return ", ".join(f"{name}={value}" for name, value in self.changed.items())
 
 
 def _sd_cell(sd: float | None) -> Cell:

@@ -35,4 +35,9 @@ def test_one_seed_has_no_interval_and_no_seed_no_difference():
 
 def test_other_data_gets_no_published_number_and_no_difference():
     paper = Paper("a paper", [row(OURS, is_full=False, published_sd=0.01, published_runs=10)], {})
-    assert paper.table().headings == ["Row", "Ours, %", "Seeds", "Note"] and "82.7" not in paper.text()
+    assert paper.table().headings == ["Row", "Ours, %", "Seeds", "Metric", "Note"] and "82.7" not in paper.text()
+
+
+def test_changed_settings_travel_with_the_table_into_its_files():
+    table = Paper("a paper", [row(OURS)], {"order": "shuffled"}).table()
+    assert "order=shuffled" in table.csv() and "order=shuffled" in table.latex()

@@ -8,7 +8,7 @@ _STREAMS = {  # the scenario, its metric, and its batch size
     "Permuted": ("permuted-mnist", "test", 128),
     "Rotated": ("rotated-mnist", "test", 128),
 }
-_JOINT_NOTE = "The authors published no settings for this row. It has those of naive."
+_JOINT_NOTE = "It has the settings of naive, as in the authors' code."
 
 
 def _row(stream: str, method: str, strategy: str, mean: float, sd: float, note: str = "", **settings: object) -> Row:
@@ -44,7 +44,7 @@ def _derpp(stream: str, memory: int, mean: float, sd: float, lr: float, replay: 
 
 RECIPES = {
     "der-mnist": Recipe(
-        "the MNIST results of Buzzega et al., Dark Experience for General Continual Learning",
+        "the MNIST experiments of Buzzega et al., Dark Experience for General Continual Learning",
         [
             _row("Split", "joint", "offline", 95.57, 0.24, _JOINT_NOTE, lr=0.03),
             _row("Split", "naive", "naive", 19.60, 0.04, lr=0.03),
