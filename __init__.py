@@ -8,6 +8,7 @@ from colorfast.code_digest import SourceKeeper
 
 if TYPE_CHECKING:
     from colorfast.benchmarks.data.download import download_data as download_data
+    from colorfast.benchmarks.harness.plan.config import read_config as read_config
     from colorfast.benchmarks.harness.plan.listing import list_components as list_components
     from colorfast.benchmarks.harness.run.attention import attention as attention
     from colorfast.benchmarks.harness.run.run import run as run
@@ -15,12 +16,18 @@ if TYPE_CHECKING:
     from colorfast.benchmarks.harness.sweep.reproduce import reproduce as reproduce
     from colorfast.benchmarks.harness.sweep.sweep import sweep as sweep
     from colorfast.benchmarks.harness.sweep.tune import tune as tune
+    from colorfast.benchmarks.harness.use.clean import clean as clean
+    from colorfast.benchmarks.harness.use.clean import removable as removable
+    from colorfast.benchmarks.harness.use.evaluate import evaluate as evaluate
+    from colorfast.benchmarks.harness.use.predict import predict as predict
+    from colorfast.benchmarks.harness.use.saved_model import load_model as load_model
     from colorfast.benchmarks.scenarios.base import Scenario as Scenario
     from colorfast.benchmarks.scenarios.examples import Examples as Examples
     from colorfast.benchmarks.scenarios.info import data_info as data_info
     from colorfast.benchmarks.scenarios.prepare import prepare_data as prepare_data
     from colorfast.benchmarks.scenarios.scenario_data import ScenarioData as ScenarioData
     from colorfast.errors import UserError as UserError
+    from colorfast.reports.inventory import list_runs as list_runs
     from colorfast.reports.record import load_run as load_run
     from colorfast.reports.report import report as report
     from colorfast.reports.report import results as results
@@ -43,11 +50,18 @@ _MODULE_OF = {
     "UserError": "errors",
     "attention": "benchmarks.harness.run.attention",
     "build_scenario": "benchmarks.harness.run.scenario",
+    "clean": "benchmarks.harness.use.clean",
     "data_info": "benchmarks.scenarios.info",
     "download_data": "benchmarks.data.download",
+    "evaluate": "benchmarks.harness.use.evaluate",
     "list_components": "benchmarks.harness.plan.listing",
+    "list_runs": "reports.inventory",
+    "load_model": "benchmarks.harness.use.saved_model",
     "load_run": "reports.record",
+    "predict": "benchmarks.harness.use.predict",
     "prepare_data": "benchmarks.scenarios.prepare",
+    "read_config": "benchmarks.harness.plan.config",
+    "removable": "benchmarks.harness.use.clean",
     "report": "reports.report",
     "reproduce": "benchmarks.harness.sweep.reproduce",
     "results": "reports.report",

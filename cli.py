@@ -6,9 +6,11 @@ import sys
 from collections.abc import Callable, Sequence
 from functools import reduce
 from itertools import accumulate, pairwise
+from pathlib import Path
 from typing import Any, NoReturn
 
 import click
+from click.core import ParameterSource
 
 import colorfast
 from colorfast.errors import USER_CODE_NOTE, UserError
@@ -100,7 +102,7 @@ def _single_option(*names: str, default: object = None, **options: Any) -> Calla
 
 _SPEC = "A name from `list`, file.py:Name or package.module:Name."
 _STRATEGY_SPEC = f"{_SPEC} Join several by +."
-scenario_option = _single_option("--scenario", required=True, metavar="SPEC", help=_SPEC)
+scenario_option = _single_option("--scenario", metavar="SPEC", help=_SPEC)
 model_option = _single_option("--model", metavar="SPEC", help=f"{_SPEC} Or any timm name. Default: the scenario's.")
 data_option = click.option(
     "--data",
@@ -110,6 +112,13 @@ data_option = click.option(
 )
 device_option = _single_option("--device", default="auto", metavar="D", help="auto, cpu, cuda, cuda:N or mps.")
 out_option = _single_option("--out", default="runs", metavar="DIR", help="Where run folders go.")
+config_option = _single_option("--config", metavar="FILE", help="A TOML file with these options. Those given here win.")
+tracker_options = _options(
+    click.option("--tensorboard", is_flag=True, help="Write the curves for TensorBoard, into the run's folder."),
+    _single_option("--wandb", metavar="PROJECT", help="Send the curves to this Weights & Biases project."),
+)
+trust_option = click.option("--trust", is_flag=True, help="Load a folder that someone else made, and so run its code.")
+table_option = _single_option("--out", metavar="FILE", help="Also write each answer to this CSV file.")
 name_argument = click.argument(
     "name", required=False, metavar="[gqa|clevr|cogent|mnist|cifar10|cifar100|attributes|classes]"
 )
@@ -122,10 +131,9 @@ settings_option = click.option(
     help="Change a setting; repeat it for several. `list` shows them all.",
 )
 grid_options = _options(
+    config_option,
     scenario_option,
-    click.option(
-        "--strategy", "strategies", multiple=True, required=True, metavar="SPEC", help=f"{_STRATEGY_SPEC} Repeat it."
-    ),
+    click.option("--strategy", "strategies", multiple=True, metavar="SPEC", help=f"{_STRATEGY_SPEC} Repeat it."),
     model_option,
     data_option,
     click.option(
@@ -142,9 +150,22 @@ resource_options = _options(
     _single_option("--workers", type=int, metavar="N", help="Runs at once. Default: one to a GPU, or to a core."),
     _single_option("--threads", type=int, metavar="N", help="For each run. Default: the cores shared out; on Ray, 1."),
     _single_option("--ray", metavar="ADDRESS", help="Run on this Ray cluster, such as auto or HOST:6379."),
+    tracker_options,
     click.option("--dry-run", is_flag=True, help="List the runs, and do none."),
     out_option,
 )
+
+
+def _with_config(options: dict[str, Any]) -> dict[str, Any]:
+    """What is typed comes first, then the config file, then the defaults."""
+    context = click.get_current_context()
+    if path := options.pop("config"):
+        typed = [name for name in options if context.get_parameter_source(name) is ParameterSource.COMMANDLINE]
+        return options | load("read_config")(path, context.command.name, **{name: options[name] for name in typed})
+    for option in context.command.params:
+        if option.name in ("scenario", "strategy", "strategies") and not options[option.name]:
+            raise click.MissingParameter(ctx=context, param=option)
+    return options
 
 
 def seeds_option(default: int) -> Callable[[Any], Any]:
@@ -161,19 +182,21 @@ def main() -> None:
 
 
 @main.command()
+@config_option
 @scenario_option
-@_single_option("--strategy", required=True, metavar="SPEC", help=_STRATEGY_SPEC)
+@_single_option("--strategy", metavar="SPEC", help=_STRATEGY_SPEC)
 @model_option
 @data_option
 @_single_option("--seed", default=0, type=int, help="Sets the stream's order and the initial weights.")
 @settings_option
 @device_option
+@tracker_options
 @out_option
 def run(**options: Any) -> None:
     """Train and test one strategy. The same command again resumes it."""
     from colorfast.reports.text import run_table
 
-    click.echo("\n" + run_table(load("run")(**options)))
+    click.echo("\n" + run_table(load("run")(**_with_config(options))))
 
 
 @main.command()
@@ -183,6 +206,7 @@ def run(**options: Any) -> None:
 @resource_options
 def sweep(**options: Any) -> None:
     """Run strategies by seeds by settings. Finished runs are skipped."""
+    options = _with_config(options)
     _conclude(load("sweep")(**options), f"Compare them: {shlex.join(['colorfast', 'report', options['out']])}")
 
 
@@ -195,7 +219,7 @@ def tune(**options: Any) -> None:
     """Choose each strategy's settings on validation data, for `sweep --tuned`."""
     from colorfast.reports.listings import tuning_table
 
-    path, done = load("tune")(**options)
+    path, done = load("tune")(**_with_config(options))
     _conclude(
         done, f"{tuning_table(path)}\n\nUse them: colorfast sweep --tuned {shlex.quote(str(path))} ..." if path else ""
     )
@@ -239,6 +263,84 @@ def _conclude(done: Any, advice: str) -> None:
 def report(folders: Sequence[str], **options: Any) -> None:
     """Compare the runs under each DIR (by default, runs) in one HTML file."""
     click.echo(f"Report: {load('report')(folders or 'runs', **options)}")
+
+
+@main.command("runs")
+@click.argument("folders", nargs=-1, metavar="[DIR]...")
+def list_runs(folders: Sequence[str]) -> None:
+    """List the runs under each DIR (by default, runs), with their state, result and size."""
+    from colorfast.reports.use_text import runs_table
+
+    click.echo(runs_table(load("list_runs")(folders or "runs")))
+
+
+@main.command()
+@click.argument("run", metavar="RUN")
+@click.argument("images", nargs=-1, required=True, metavar="IMAGE...")
+@_single_option("--question", metavar="TEXT", help="What MAC or S-MAC should answer about each image.")
+@_single_option("--box", metavar="L,T,R,B", help="Use only this part of each image, in pixels.")
+@_single_option("--condition", metavar="NAME", help="The object or condition, for a model that must be told it.")
+@_single_option("--task", type=int, metavar="N", help="The task, for a model with a head for each.")
+@_single_option("--top", default=1, type=int, metavar="N", help="Answers for each image.")
+@device_option
+@trust_option
+@table_option
+def predict(out: str | None, **options: Any) -> None:
+    """Apply the model of the run in the folder RUN to image files, or to folders of them."""
+    from colorfast.reports.use_text import predictions_table
+
+    answers = load("predict")(**options)
+    click.echo(predictions_table(answers))
+    _write_table(out, answers)
+
+
+@main.command()
+@click.argument("run", metavar="RUN")
+@click.option(
+    "--data", multiple=True, metavar="PATH", help="What to test on; repeat it for several. Default: the run's."
+)
+@click.option(
+    "--set",
+    "settings",
+    multiple=True,
+    metavar="KEY=VALUE",
+    callback=_parse_settings,
+    help="Change a setting of the scenario, such as a column's name.",
+)
+@device_option
+@trust_option
+@table_option
+def evaluate(out: str | None, **options: Any) -> None:
+    """Test the model of the run in the folder RUN again, or on other data."""
+    from colorfast.reports.use_text import evaluation_table
+
+    evaluation = load("evaluate")(**options)
+    click.echo(evaluation_table(evaluation.metrics, evaluation.sizes, evaluation.notes, evaluation.data))
+    _write_table(out, evaluation.predictions)
+
+
+def _write_table(path: str | None, table: Any) -> None:
+    from colorfast.reports.csv_files import write_table
+
+    if path:
+        write_table(Path(path).expanduser(), table)
+
+
+@main.command()
+@click.argument("folders", nargs=-1, metavar="[DIR]...")
+@_single_option("--unused-days", default=30, type=int, metavar="N", help="Also free caches not used for this long.")
+@click.option("--yes", is_flag=True, help="Remove without asking.")
+def clean(folders: Sequence[str], unused_days: int, yes: bool) -> None:
+    """Free outdated stores and caches, and the useless checkpoints under each DIR (by default, runs)."""
+    from colorfast.reports.use_text import removal_table
+    from colorfast.storage import size_text
+
+    items = load("removable")(folders or "runs", unused_days=unused_days)
+    click.echo(removal_table([(item.path, item.bytes, item.reason) for item in items]))
+    if items and (yes or (sys.stdin.isatty() and click.confirm("Remove these?"))):
+        click.echo(f"Freed {size_text(sum(item.bytes for item in load('clean')(items)))}.")
+    elif items:
+        click.echo("Nothing was removed. To remove these, add --yes.")
 
 
 @main.command("list")

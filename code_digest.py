@@ -17,6 +17,7 @@ _PRESENTATION = (
     "colorfast.cli",
     "colorfast.code_digest",
     "colorfast.errors",
+    "colorfast.home",
     "colorfast.progress",
     "colorfast.reports",
 )

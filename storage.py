@@ -1,11 +1,11 @@
-"""Where the cache lives, and writes that either complete or leave nothing that looks complete."""
+"""Writes that either complete or leave nothing that looks complete."""
 
 import errno
 import json
 import os
 import shutil
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import lru_cache, partial
 from hashlib import file_digest
@@ -16,11 +16,12 @@ from zlib import crc32
 
 import msgspec
 from filelock import FileLock, Timeout
-from platformdirs import user_cache_path
 from tqdm import tqdm
 
 from colorfast.errors import Diverged, NoRoom, UserError
+from colorfast.home import note_use
 
+UNFINISHED = ".partial"
 MANIFEST = ".manifest.json"
 _JOURNAL = ".journal"
 _SMALL_FILE = 2**24  # bytes; a checksum of this much takes a few milliseconds
@@ -31,11 +32,6 @@ class _Entry(NamedTuple):
 
     stamp: tuple[int, int, int]
     checksum: int
-
-
-def home() -> Path:
-    """The folder of built-in worlds, prepared stores and registered data."""
-    return Path(os.environ.get("COLORFAST_HOME") or user_cache_path("colorfast")).expanduser()
 
 
 def exists(path: str | os.PathLike[str]) -> bool:
@@ -80,7 +76,7 @@ def locked(path: Path, *, wait: bool = True, on_wait: Callable[[], object] | Non
 @contextmanager
 def atomic_file(path: Path) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` only once it is whole and on disk. One writer at a time."""
-    unfinished = path.with_name(f"{path.name}.partial")
+    unfinished = path.with_name(path.name + UNFINISHED)
     try:
         with unfinished.open("wb") as file:
             yield file
@@ -90,21 +86,30 @@ def atomic_file(path: Path) -> Iterator[BinaryIO]:
         unfinished.unlink(missing_ok=True)
 
 
-def build_once(folder: Path, fill: Callable[[Path], None], *, resumable: bool = False, progress: bool = False) -> Path:
+def build_once(
+    folder: Path,
+    fill: Callable[[Path], None],
+    *,
+    made_by: Mapping[str, str] = {},
+    resumable: bool = False,
+    progress: bool = False,
+) -> Path:
     """`folder`, filled by `fill` unless it is there and intact. Other processes that want it wait for the first.
 
     A folder is built again if any file that `fill` left in it has changed or gone. A `resumable` fill finds what an
     earlier one left, unless that one met bad input. With `progress`, waiting and rebuilding are announced.
+    `made_by` has the digests of the code that fills it, by which `clean` knows when it is outdated.
     """
 
     def say(line: str) -> None:
         if progress:
             tqdm.write(line, file=sys.stderr)
 
+    note_use(folder, made_by)
     if _is_intact(folder):
         return folder
     folder.parent.mkdir(parents=True, exist_ok=True)
-    with locked(_lock_of(folder), on_wait=partial(say, f"Waiting for another process, which is preparing {folder}.")):
+    with locked(lock_of(folder), on_wait=partial(say, f"Waiting for another process, which is preparing {folder}.")):
         if _is_intact(folder):
             return folder
         if exists(folder):
@@ -114,12 +119,12 @@ def build_once(folder: Path, fill: Callable[[Path], None], *, resumable: bool = 
     return folder
 
 
-def _lock_of(folder: Path) -> Path:
+def lock_of(folder: Path) -> Path:
     return folder.with_name(f"{folder.name}.lock")
 
 
 def _build(folder: Path, fill: Callable[[Path], None], resumable: bool) -> None:
-    unfinished = folder.with_name(f"{folder.name}.partial")
+    unfinished = folder.with_name(folder.name + UNFINISHED)
     if not resumable:
         shutil.rmtree(unfinished, ignore_errors=True)  # left by a killed process
     unfinished.mkdir(exist_ok=True)
@@ -158,7 +163,7 @@ def _is_intact(folder: Path) -> bool:
         return False
     if current != manifest:
         # The folder was copied or touched. New stamps only save time, so a busy or read-only store goes without.
-        with suppress(OSError), locked(_lock_of(folder), wait=False):
+        with suppress(OSError), locked(lock_of(folder), wait=False):
             _write_manifest(folder, current)
     return True
 

@@ -16,7 +16,9 @@ WIDTH = 2 * _BINS**3
 def colour_histogram(images: Tensor) -> Tensor:
     """[N, WIDTH] for RGB images in [0, 1]: soft counts over lightness, red-green and yellow-blue, and their roots."""
     if images.ndim != 4 or images.shape[1] not in (1, 3):
-        raise UserError(f"A colour histogram needs images, and the inputs are {list(images.shape)}. Use another strategy.")
+        raise UserError(
+            f"A colour histogram needs images, and the inputs are {list(images.shape)}. Use another strategy."
+        )
     red, green, blue = adaptive_avg_pool2d(images, _SIDE).expand(-1, 3, -1, -1).flatten(2).unbind(1)
     chroma = (_SHARPNESS * torch.stack([red - green, (red + green) / 2 - blue])).tanh()
     axes = torch.cat([(red + green + blue)[None] / 3, (1 + chroma) / 2])  # [3, N, pixels], in [0, 1]

@@ -88,3 +88,14 @@ class ConditionedHead(nn.Module):
         for layer in others:
             hidden = layer(hidden)
         return hidden
+
+
+class OverFeatures(nn.Module):
+    """A head together with the frozen network whose features it was trained on."""
+
+    def __init__(self, backbone: nn.Module, head: nn.Module) -> None:
+        super().__init__()
+        self.backbone, self.head = backbone, head
+
+    def forward(self, x: Conditioned) -> Tensor:
+        return self.head(Conditioned(self.backbone(x.inputs).float(), x.conditions))

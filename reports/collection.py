@@ -103,13 +103,13 @@ class _Result(_Header):
 def collect(folders: Folders) -> tuple[list[Attempt], list[Problem]]:
     """Every finished or failed run at or under `folders`, and why each other run folder could not be used."""
     with ThreadPoolExecutor(min(4, os.process_cpu_count() or 1)) as pool:  # pandas parses without the interpreter lock
-        found = list(pool.map(_read, _run_folders(folders)))
+        found = list(pool.map(_read, run_folders(folders)))
     attempts = [item for item in found if not isinstance(item, Problem)]
     problems = [item for item in found if isinstance(item, Problem)]
     return attempts, problems
 
 
-def _run_folders(folders: Folders) -> list[Path]:
+def run_folders(folders: Folders) -> list[Path]:
     found: dict[Path, Path] = {}
     for root in [folders] if isinstance(folders, str | PathLike) else folders:
         if not root or not Path(root).expanduser().is_dir():

@@ -34,6 +34,12 @@ STRATEGY = "strategy.pt"
 EXHIBITS = "examples.json"
 SOURCE = "source"
 REPORT = "report.html"
+MODEL = "model.pt"
+BACKBONE = "backbone.pt"
+CONFIG = "config.toml"
+PROGRESS = "progress.csv"
+TENSORBOARD = "tensorboard"
+WANDB = "wandb"
 CHECKPOINT = "checkpoint.pt"
 LOCK = "lock"
 
@@ -97,6 +103,13 @@ class Run:
             return pd.DataFrame(columns=list(types)).astype(types)
         empty_is_nan = {"na_filter": True, "keep_default_na": False, "na_values": {"value": [""]}}
         return read_table(self.folder / LOGGED, **empty_is_nan).astype(types)
+
+    @cached_property
+    def progress(self) -> pd.DataFrame:
+        """The losses, accuracies and logged values as they came: `phase`, `position`, `name` and `value`."""
+        if not _is_there(self.folder / PROGRESS):
+            return pd.DataFrame(columns=["phase", "position", "name", "value"])
+        return pd.read_csv(self.folder / PROGRESS)
 
     @cached_property
     def exhibits(self) -> list[Exhibit]:

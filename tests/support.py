@@ -188,3 +188,27 @@ def in_notebook(source, name="Own"):
 
 def weights_of(run):
     return (run.folder / "weights.safetensors").read_bytes()
+
+
+def assert_answers_as_recorded(run, data):
+    """`evaluate` repeats the run's last test, and `predict` gives the same answers from the original files."""
+    evaluation = colorfast.evaluate(run, data=data, progress=False)
+    assert evaluation.metrics.items() <= run.metrics.items() and run.description.headline in evaluation.metrics
+    assert evaluation.predictions.values.tolist() == run.predictions.values.tolist()
+
+    row = len(run.predictions) - 1
+    example, test_set, group = run.predictions.loc[row, ["example", "test_set", "group"]]
+    image, number = example.split("/")
+    if run.result["first_phase"]:
+        [question] = [r["question"] for r in records(data, "valB") if r["question_index"] == int(number)]
+        path, options, condition = next((data / "cogent").rglob(image)), {"question": question}, test_set
+    else:
+        box = json.loads((data / "val_sceneGraphs.json").read_bytes())[image]["objects"][number]
+        corners = (box["x"], box["y"], box["x"] + box["w"], box["y"] + box["h"])
+        path, options, condition = data / "images" / f"{image}.jpg", {"box": corners}, group
+    if any(privilege.endswith(" identity") for privilege in run.result["privileges"]):
+        options["condition"] = condition
+    answers = colorfast.predict(run.folder, path, top=3, **options)
+    assert answers["predicted"][0] == run.predictions["predicted"][row]
+    expected = torch.from_numpy(run.logits[row]).softmax(0).topk(3).values
+    np.testing.assert_allclose(answers["confidence"], expected, atol=1e-3)

@@ -19,9 +19,10 @@ from colorfast.benchmarks.data.gqa import reader as gqa
 from colorfast.benchmarks.data.gqa import world as gqa_world
 from colorfast.benchmarks.data.images import DECODER
 from colorfast.benchmarks.data.source import Source, unreadable
-from colorfast.code_digest import code_digest, text_digest
+from colorfast.code_digest import code_digest, module_digests, text_digest
 from colorfast.errors import UserError, unknown_name
-from colorfast.storage import atomic_file, build_once, exists, home, locked
+from colorfast.home import home
+from colorfast.storage import atomic_file, build_once, exists, locked
 
 BUILTIN = "builtin"
 DataChoice = str | PathLike[str] | Sequence[str | PathLike[str]] | None
@@ -202,7 +203,9 @@ def _world(name: str, progress: bool) -> Path:
     write = gqa_world.write_world if name == "gqa" else partial(clevr_world.write_world, name, progress=progress)
     module = gqa_world if name == "gqa" else clevr_world
     key = text_digest(repr((code_digest(module.__name__), DECODER, np.__version__)))
-    return build_once(home() / "worlds" / f"{name}-{key}", write, progress=progress)
+    return build_once(
+        home() / "worlds" / f"{name}-{key}", write, made_by=module_digests(module.__name__), progress=progress
+    )
 
 
 def _registry() -> dict[str, list[str]]:

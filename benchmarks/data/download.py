@@ -15,8 +15,9 @@ from tqdm import tqdm
 from colorfast.benchmarks.data.catalog import DATA_SETS, register
 from colorfast.benchmarks.data.source import ZIP_ERRORS
 from colorfast.errors import UserError, unknown_name
+from colorfast.home import home
 from colorfast.progress import progress_bar
-from colorfast.storage import check_room, digest_of, exists, home, locked, size_of, size_text
+from colorfast.storage import check_room, digest_of, exists, locked, size_of, size_text
 
 TRIES = 5  # in a row that get no further
 PAUSE_SECONDS = 2.0  # after the first such try; it doubles

@@ -51,19 +51,23 @@ def decode_image(content: bytes, location: str) -> Image.Image:
 
 
 def decode_as_shown(content: bytes, location: str) -> Image.Image:
-    """The image as a viewer shows it, in RGB: upright, with 8 bits, and on white where it is transparent."""
     with _opened(BytesIO(content), location, _ALL_FORMATS) as image:
-        has_16_bits = image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM")
-        if image.mode in ("I", "F") and not has_16_bits:
-            raise UnknownRange(f"{location} has 32-bit or signed pixels. Save it with 8 or 16 bits.")
-        image.load()  # which turns a TIFF, and removes its tag
-        if is_turned(image):
-            image = image.transpose(_TURNS[image.getexif()[ExifTags.Base.Orientation]])
-        if has_16_bits:
-            return Image.fromarray((np.asarray(image) >> 8).astype(np.uint8)).convert("RGB")
-        if image.has_transparency_data:
-            return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA")).convert("RGB")
-        return image.convert("RGB")
+        return as_shown(image, location)
+
+
+def as_shown(image: Image.Image, location: str) -> Image.Image:
+    """The image as a viewer shows it, in RGB: upright, with 8 bits, and on white where it is transparent."""
+    has_16_bits = image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM")
+    if image.mode in ("I", "F") and not has_16_bits:
+        raise UnknownRange(f"{location} has 32-bit or signed pixels. Save it with 8 or 16 bits.")
+    image.load()  # which turns a TIFF, and removes its tag
+    if is_turned(image):
+        image = image.transpose(_TURNS[image.getexif()[ExifTags.Base.Orientation]])
+    if has_16_bits:
+        return Image.fromarray((np.asarray(image) >> 8).astype(np.uint8)).convert("RGB")
+    if image.has_transparency_data:
+        return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA")).convert("RGB")
+    return image.convert("RGB")
 
 
 def stored_size(stream: IO[bytes], location: str) -> tuple[int, int]:

@@ -34,6 +34,11 @@ class LabelledImages:
         """The width and height of each row's image, or of its box, before any resizing."""
         return self.store.boxes[["box_width", "box_height"]].to_numpy()[self.rows["crop"]]
 
+    def keys(self, rows: np.ndarray) -> Sequence[str]:
+        """Equal for the same example in any copy of the data."""
+        ids, sizes = self.rows["id"].to_numpy()[rows], self.sizes()[rows].tolist()
+        return [f"{name} {size}" for name, size in zip(ids, sizes, strict=True)]
+
     def read(self, rows: np.ndarray, size: int, threads: int = 1) -> np.ndarray:
         """Images as uint8 [len(rows), size, size, 3]."""
         return self.store.read(self.rows["crop"].to_numpy()[rows], size, threads)

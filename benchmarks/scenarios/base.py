@@ -1,10 +1,11 @@
 """What every scenario is: a class whose fields are its settings, and which loads a stream and its test sets."""
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
+import numpy as np
 import pandas as pd
 import torch
 from avalanche.benchmarks import CLScenario
@@ -12,12 +13,16 @@ from msgspec import Meta
 
 from colorfast.benchmarks.data.catalog import BUILTIN, Data, DataChoice, as_list, find_data
 from colorfast.benchmarks.scenarios.description import describe_stream
-from colorfast.benchmarks.scenarios.metrics import stream_metrics
+from colorfast.benchmarks.scenarios.learned import Learned
+from colorfast.benchmarks.scenarios.metrics import final_accuracies, stream_metrics
+from colorfast.benchmarks.scenarios.readers import PictureReader, Reader
 from colorfast.benchmarks.scenarios.scenario_data import ScenarioData
 from colorfast.errors import UserError
 from colorfast.reports.description import Description
 from colorfast.settings import Configurable, declared, setting
 from colorfast.storage import exists
+
+_SAMPLE_ROWS = 16
 
 
 class LoadRequest(NamedTuple):
@@ -82,6 +87,26 @@ class Scenario(Configurable):
     def metrics(self, counts: pd.DataFrame, data: ScenarioData) -> dict[str, float | None]:
         """The run's metrics, from its raw counts."""
         return stream_metrics(counts, list(data.test_sets))
+
+    def final_metrics(self, counts: pd.DataFrame, data: ScenarioData) -> dict[str, float | None]:
+        """Those of the metrics that need only the last test."""
+        return final_accuracies(counts, list(data.test_sets))
+
+    def reader(self, data: ScenarioData) -> Reader | None:
+        """How `predict` turns a picture into an input. None if it cannot."""
+        rows = np.sort(data.train_stream[0][:_SAMPLE_ROWS])
+        return PictureReader.like(data.examples.inputs(rows, torch.device("cpu")))
+
+    def condition_names(self, data: ScenarioData) -> Sequence[str]:
+        """What each number in `Examples.conditions` is called."""
+        conditions = data.examples.conditions
+        if conditions is None or np.array_equal(conditions, data.examples.groups):
+            return data.examples.group_names
+        return [str(number) for number in range(conditions.max() + 1)]
+
+    def load_for_test(self, request: LoadRequest, learned: Learned) -> ScenarioData | CLScenario:
+        """What `evaluate` tests a model on, when the data is not that of its run."""
+        return self.load(request)
 
     def sizes(self, counts: pd.DataFrame, data: ScenarioData) -> dict[str, int]:
         """The number of examples behind each accuracy."""

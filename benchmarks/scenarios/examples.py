@@ -30,6 +30,7 @@ class Examples:
     group_names: Sequence[str]
     ids: Callable[[np.ndarray], Sequence[str]] = row_numbers
     pictures: Callable[[np.ndarray], list[Image.Image]] | None = None  # for people to look at
+    keys: Callable[[np.ndarray], Sequence[str]] | None = None  # equal for the same example in any copy of the data
     vocabulary: Sequence[str] = ()  # of the questions, if there are any
     facets: Mapping[str, tuple[np.ndarray, Sequence[str]]] = field(default_factory=dict)  # further groupings, by name
     images: np.ndarray | None = None  # where rows share images, each one's: such rows are tested together

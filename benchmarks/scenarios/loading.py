@@ -10,6 +10,7 @@ from avalanche.benchmarks import CLScenario
 
 from colorfast.benchmarks.scenarios.base import LoadRequest, Scenario
 from colorfast.benchmarks.scenarios.from_avalanche import from_benchmark
+from colorfast.benchmarks.scenarios.learned import Learned
 from colorfast.benchmarks.scenarios.scenario_data import ScenarioData, joined
 from colorfast.errors import UserError
 from colorfast.runtime import CPU, fast_and_repeatable, private_randomness, seed_globals
@@ -19,16 +20,19 @@ VALIDATION_SHARE = 0.1
 _ROWS_AT_A_TIME = 256
 
 
-def load_scenario(scenario: Scenario, request: LoadRequest) -> ScenarioData:
+def load_scenario(scenario: Scenario, request: LoadRequest, learned: Learned | None = None) -> ScenarioData:
+    """With `learned`, only to test the model of a finished run."""
     with fast_and_repeatable(), private_randomness(request.device):
         seed_globals(request.seed, "scenario")
-        loaded = scenario.load(request)
+        loaded = scenario.load_for_test(request, learned) if learned else scenario.load(request)
         if isinstance(loaded, CLScenario):
             loaded = from_benchmark(loaded, request.progress)
         if not isinstance(loaded, ScenarioData):
             raise UserError(
                 f"The scenario returned {type(loaded).__name__}. Return a ScenarioData or an Avalanche benchmark."
             )
+        if not len(loaded.experiences) and not loaded.first_phase and not learned:
+            raise UserError("The scenario has no experience. Give it at least one.")
         loaded = _with_checked_rows(loaded)
         if scenario.evaluate_on == "validation":
             loaded = _for_validation(loaded)
@@ -43,8 +47,6 @@ def load_scenario(scenario: Scenario, request: LoadRequest) -> ScenarioData:
 def _with_checked_rows(data: ScenarioData) -> ScenarioData:
     count = len(data.examples)
     experiences = [_rows(rows, count, f"Experience {index}") for index, rows in enumerate(data.experiences)]
-    if not experiences and not data.first_phase:
-        raise UserError("The scenario has no experience. Give it at least one.")
     for index, rows in enumerate(experiences):
         if not len(rows):
             raise UserError(f"Experience {index} of the scenario is empty. Leave it out.")

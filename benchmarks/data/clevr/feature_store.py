@@ -14,9 +14,10 @@ from PIL import Image, ImageOps
 
 from colorfast.benchmarks.data.images import DECODER, decode_image
 from colorfast.benchmarks.data.source import Source
-from colorfast.code_digest import code_digest
+from colorfast.code_digest import code_digest, module_digests
+from colorfast.home import home
 from colorfast.progress import progress_bar
-from colorfast.storage import atomic_file, build_once, check_room_in_store, damaged_store, home, write_in_chunks
+from colorfast.storage import atomic_file, build_once, check_room_in_store, damaged_store, write_in_chunks
 
 _IMAGES_AT_A_TIME = 32
 
@@ -71,7 +72,7 @@ def image_digest(source: Source, questions: ImageSet, *, progress: bool = True) 
             file.write(digest.digest())
 
     key = sha256(repr((code_digest(__name__), names, source.stamps(names))).encode()).hexdigest()[:16]
-    folder = build_once(home() / "stores" / f"images-{key}", fill, progress=progress)
+    folder = build_once(home() / "stores" / f"images-{key}", fill, made_by=module_digests(__name__), progress=progress)
     return (folder / "sha256").read_bytes().hex()
 
 
@@ -81,7 +82,15 @@ def open_features(
     """Row i holds the features of `questions.images[i]`. `digest` is their `image_digest`."""
     key = sha256(repr((code_digest(__name__), DECODER, digest, extract.identity, size)).encode()).hexdigest()[:16]
     fill = partial(_fill, source, questions, extract, size, progress)
-    return FeatureStore(build_once(home() / "stores" / f"features-{key}", fill, resumable=True, progress=progress))
+    return FeatureStore(
+        build_once(
+            home() / "stores" / f"features-{key}",
+            fill,
+            resumable=True,
+            made_by=module_digests(__name__),
+            progress=progress,
+        )
+    )
 
 
 def read_image(source: Source, name: str) -> Image.Image:

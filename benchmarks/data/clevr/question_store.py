@@ -14,9 +14,10 @@ import numpy as np
 from colorfast.benchmarks.data.clevr import reader as clevr
 from colorfast.benchmarks.data.clevr.programs import Scene
 from colorfast.benchmarks.data.source import Source
-from colorfast.code_digest import code_digest
+from colorfast.code_digest import code_digest, module_digests
+from colorfast.home import home
 from colorfast.progress import progress_bar
-from colorfast.storage import atomic_file, build_once, damaged_store, home
+from colorfast.storage import atomic_file, build_once, damaged_store
 
 
 class QuestionStore:
@@ -64,7 +65,7 @@ def _open(
         key.update(scene_source.read(name))
     folder = home() / "stores" / f"questions-{key.hexdigest()[:16]}"
     fill = partial(_fill, split, source, file_name, scene_source, scene_files, progress)
-    return QuestionStore(build_once(folder, fill, progress=progress))
+    return QuestionStore(build_once(folder, fill, made_by=module_digests(__name__), progress=progress))
 
 
 def _fill(

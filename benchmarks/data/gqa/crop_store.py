@@ -14,9 +14,10 @@ from colorfast.benchmarks.data.images import DECODER, decode_image
 from colorfast.benchmarks.data.labelled import TEST, TRAIN, LabelledImages
 from colorfast.benchmarks.data.source import Source
 from colorfast.benchmarks.data.store import PIXELS, STANDARD_SIDE, Crop, CropStore, clip, write_crops, write_index
-from colorfast.code_digest import code_digest
+from colorfast.code_digest import code_digest, module_digests
 from colorfast.errors import UserError
-from colorfast.storage import build_once, check_room_in_store, home
+from colorfast.home import home
+from colorfast.storage import build_once, check_room_in_store
 
 _IMAGES_IN_FLIGHT = 256
 # Photographs from the web have a stray orientation tag now and then. Any more are the work of a tool that turned them.
@@ -55,7 +56,7 @@ def open_store(source: Source, image_size: int = STANDARD_SIDE, *, progress: boo
         key.update(repr(source.stamps(gqa.image_names(source, name, content))).encode())
     folder = home() / "stores" / f"gqa-{key.hexdigest()[:16]}"
     fill = partial(_fill, source, max_side, progress)
-    return GqaStore(build_once(folder, fill, resumable=True, progress=progress))
+    return GqaStore(build_once(folder, fill, resumable=True, made_by=module_digests(__name__), progress=progress))
 
 
 def _fill(source: Source, max_side: int, progress: bool, folder: Path) -> None:

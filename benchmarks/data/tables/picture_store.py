@@ -23,9 +23,10 @@ from colorfast.benchmarks.data.store import (
     write_index,
 )
 from colorfast.benchmarks.data.tables.files import Entry
-from colorfast.code_digest import code_digest
+from colorfast.code_digest import code_digest, module_digests
 from colorfast.errors import UserError
-from colorfast.storage import build_once, check_room_in_store, home
+from colorfast.home import home
+from colorfast.storage import build_once, check_room_in_store
 
 _BROKEN, _UNKNOWN_RANGE = UNUSABLE_IMAGE_REASONS = ("image cannot be decoded", "image has 32-bit or signed pixels")
 _IMAGES_IN_FLIGHT = 512
@@ -56,7 +57,7 @@ def store_pictures(
         key.update(repr((entry.path, entry.file.stamp(), its_boxes)).encode())
     folder = home() / "stores" / f"table-{key.hexdigest()[:16]}"
     fill = partial(_fill, pictures, max_side, progress)
-    store = CropStore(build_once(folder, fill, resumable=True, progress=progress))
+    store = CropStore(build_once(folder, fill, resumable=True, made_by=module_digests(__name__), progress=progress))
 
     outcomes: dict[Request, int | str] = {ordered[number]: reason for number, reason in store.summary["dropped"]}
     return store, outcomes | {ordered[number]: row for row, number in enumerate(store.boxes["request"].tolist())}

@@ -34,6 +34,9 @@ class UserImages(LabelledImages):
 
     has_novel_pairs: bool  # whether its split was made to hold out pairs of object and attribute
 
+    def keys(self, rows: np.ndarray) -> Sequence[str]:
+        return self.rows["picture"].to_numpy()[rows].tolist()
+
 
 def read_labelled_images(
     paths: Sequence[Path],

@@ -21,7 +21,8 @@ from colorfast.benchmarks.harness.identity.libraries import is_installed, is_lib
 from colorfast.benchmarks.harness.identity.module_source import source_file
 from colorfast.benchmarks.harness.identity.user_code import UserCode
 from colorfast.code_digest import source_digest, text_digest
-from colorfast.storage import home, remembered_digest
+from colorfast.home import home
+from colorfast.storage import remembered_digest
 
 FILE, FOLDER, VARIABLE = "the file ", "the folder ", "the environment variable "
 MODULE, SETTING = "the module ", "the file of the setting "

@@ -47,7 +47,13 @@ class UserModules(SourceLoader):
         sys.meta_path.insert(0, self)
         for folder in self.folders:
             self._search_first(folder)
-        self._hide([name for name in self._modules if name in sys.modules])
+        self._hide(
+            [
+                name
+                for name in (self._modules if self.keep_imported else self._modules | self.paths)
+                if name in sys.modules
+            ]
+        )
         sys.modules.update(self._modules)
         try:
             with blaming_user_code(self.sources):

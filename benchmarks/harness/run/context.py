@@ -11,6 +11,7 @@ from colorfast.benchmarks.harness.identity.user_code import UserCode
 from colorfast.benchmarks.harness.plan.plan import Plan
 from colorfast.benchmarks.harness.train.evaluation import EvaluationSettings
 from colorfast.benchmarks.harness.train.phase import Phase
+from colorfast.benchmarks.harness.train.recorder import Recorder
 from colorfast.benchmarks.harness.train.user_state import UserState
 from colorfast.benchmarks.scenarios.scenario_data import ScenarioData
 from colorfast.strategies.core.recipe import TrainerSettings
@@ -21,6 +22,7 @@ class RunContext:
     plan: Plan
     device: torch.device
     inputs: InputLog
+    recorder: Recorder
     progress: bool
     say: Callable[[str], None]  # what it is doing
     tell: Callable[[str], None]  # what the user should know, even in a sweep
@@ -47,5 +49,6 @@ class RunContext:
             label=label,
             progress=self.progress,
             tell=self.tell,
+            recorder=self.recorder,
             user_state=UserState([self.plan.experiment.scenario_code, *codes], codes, self.inputs),
         )

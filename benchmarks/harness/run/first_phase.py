@@ -14,12 +14,14 @@ from colorfast.benchmarks.harness.run.context import RunContext
 from colorfast.benchmarks.harness.run.folders import cached_folder, folder_name
 from colorfast.benchmarks.harness.train.evaluation import EvaluationSettings
 from colorfast.benchmarks.harness.train.phase import Learner
+from colorfast.benchmarks.harness.train.recorder import Value
 from colorfast.benchmarks.scenarios.metrics import FIRST_PHASE
 from colorfast.benchmarks.scenarios.scenario_data import ScenarioData
 from colorfast.code_digest import text_digest
+from colorfast.home import home
 from colorfast.reports.record import CHECKPOINT
 from colorfast.runtime import environment
-from colorfast.storage import atomic_file, home
+from colorfast.storage import atomic_file
 from colorfast.strategies.core.recipe import TrainerSettings
 
 _FINISHED = "finished.pt"
@@ -33,8 +35,9 @@ def load_first_phase(context: RunContext, data: ScenarioData, model: nn.Module) 
     plan = context.plan
     experiment = plan.experiment
     assert data.first_phase
+    code = experiment.digests_of(__name__, [experiment.scenario_code, experiment.model_code])
     identity = [
-        experiment.digests_of(__name__, [experiment.scenario_code, experiment.model_code]),
+        code,
         experiment.model.name,
         plan.compared(experiment.model),
         plan.compared(experiment.scenario, without=experiment.scenario.kind.settings_after_first_phase()),
@@ -51,11 +54,12 @@ def load_first_phase(context: RunContext, data: ScenarioData, model: nn.Module) 
         trainings.append(folder)
         _train(context, data, model, folder)
 
-    folder = cached_folder(context, home() / "first-phases" / name, fill)
-    if not trainings:
-        context.say(f"Reusing the first phase in {folder}.")
+    folder = cached_folder(context, home() / "first-phases" / name, fill, code)
     # From the file in either case, so that a run does not depend on which process trained its first phase.
     state = torch.load(folder / _FINISHED, map_location="cpu", weights_only=True)
+    if not trainings:
+        context.say(f"Reusing the first phase in {folder}.")
+        context.recorder.add([Value(*parts) for parts in state["progress"]])
     model.to(context.device).load_state_dict(state.pop("model"))
     model.zero_grad()
     parameters = list(model.parameters())
@@ -87,11 +91,12 @@ def _train(context: RunContext, data: ScenarioData, model: nn.Module, folder: Pa
     )
     # A copy is trained, so that nothing but the stored weights reaches the run that happens to train them.
     trained = phase.train(phase.copy_of(Learner(model)))
-    counts = trained.evaluator.counts_table().query("occasion == 'curve'").assign(occasion=FIRST_PHASE)
+    counts = trained.evaluator.tallies.table().query("occasion == 'curve'").assign(occasion=FIRST_PHASE)
     state = {
         "model": trained.trainer.model.state_dict(),
         "optimizer_state": trained.trainer.optimizer.state_dict()["state"],
         "counts": counts.to_dict("list"),
+        "progress": list(map(tuple, context.recorder.values)),
         "summary": {"cost": trained.cost, "notes": trained.notes} | environment(context.device),
     }
     torch.save(state, content := BytesIO())  # in memory first, as torch hides the cause when a disk is full

@@ -105,7 +105,9 @@ def claim(folder: Path, wait: bool) -> Iterator[None]:
                     folder.rmdir()  # succeeds only if it is empty
 
 
-def cached_folder(context: RunContext, folder: Path, fill: Callable[[RunContext, Path], None]) -> Path:
+def cached_folder(
+    context: RunContext, folder: Path, fill: Callable[[RunContext, Path], None], code: Mapping[str, str]
+) -> Path:
     """`folder`, filled unless it is there. If the user's code read other inputs for it, a numbered one beside it."""
 
     def fill_and_record(unfinished: Path) -> None:
@@ -117,7 +119,7 @@ def cached_folder(context: RunContext, folder: Path, fill: Callable[[RunContext,
     for number in count(1):
         candidate = folder if number == 1 else folder.with_name(f"{folder.name}-{number}")
         is_new = not exists(candidate)
-        build_once(candidate, fill_and_record, resumable=True, progress=context.progress)
+        build_once(candidate, fill_and_record, made_by=code, resumable=True, progress=context.progress)
         recorded = json.loads((candidate / _INPUTS).read_bytes())
         if is_new or not context.inputs.changed(recorded):
             break

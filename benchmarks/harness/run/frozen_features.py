@@ -15,31 +15,34 @@ from colorfast.benchmarks.data.glove import USUAL_WIDTH, name_vectors
 from colorfast.benchmarks.harness.plan.feature_settings import HeadSettings, glove_path
 from colorfast.benchmarks.harness.run.context import RunContext
 from colorfast.benchmarks.harness.run.folders import cached_folder
+from colorfast.benchmarks.harness.run.model_file import write_backbone
 from colorfast.benchmarks.harness.run.networks import build_network
 from colorfast.benchmarks.harness.train.evaluation import EvaluationSettings
 from colorfast.benchmarks.harness.train.phase import Learner
+from colorfast.benchmarks.harness.train.recorder import Recorder
 from colorfast.benchmarks.scenarios.base import Scenario
 from colorfast.benchmarks.scenarios.scenario_data import ScenarioData, joined
 from colorfast.code_digest import text_digest
 from colorfast.devices import to_device
+from colorfast.home import home
 from colorfast.models.classifier import Classifier
 from colorfast.models.conditioned import ConditionedHead, Embeddings
 from colorfast.models.inference import fold_for_inference
 from colorfast.models.last_layer import BeforeLastLayer
 from colorfast.progress import progress_bar
-from colorfast.reports.record import CHECKPOINT
+from colorfast.reports.record import BACKBONE, CHECKPOINT
 from colorfast.runtime import seed_globals
 from colorfast.seeding import generator, torch_seed
 from colorfast.settings import build, declared, resolve
-from colorfast.storage import home, write_in_chunks
+from colorfast.storage import write_in_chunks
 from colorfast.strategies.core.recipe import TrainerSettings
 
 _BATCH = 64
 _FEATURES = "features.bin"
 
 
-def head_over_features(context: RunContext, data: ScenarioData) -> tuple[ScenarioData, nn.Module, dict[str, Any]]:
-    """`data` with features for inputs, the classifier over them, and notes for the run's record."""
+def head_over_features(context: RunContext, data: ScenarioData) -> tuple[ScenarioData, nn.Module, dict[str, Any], Path]:
+    """`data` with features for inputs, the classifier over them, notes for the record, and the network's file."""
     plan = context.plan
     settings = plan.run_settings(HeadSettings)
     has_conditions = data.examples.conditions is not None
@@ -50,7 +53,8 @@ def head_over_features(context: RunContext, data: ScenarioData) -> tuple[Scenari
 
     # Every row that some set could hold, so that tests and validation share the features.
     rows = np.flatnonzero(data.examples.groups >= 0)
-    features = _stored_features(context, data, rows, settings.feature_epochs)
+    store = _feature_store(context, data, rows, settings.feature_epochs)
+    features = np.asarray(np.memmap(store / _FEATURES, np.float32, "r").reshape(len(rows), -1))
     place = np.zeros(len(data.examples), int)
     place[rows] = np.arange(len(rows))
     examples = replace(data.examples, inputs=partial(_read, features, place), bytes_each=features[0].nbytes + 2)
@@ -58,7 +62,7 @@ def head_over_features(context: RunContext, data: ScenarioData) -> tuple[Scenari
     torch.manual_seed(torch_seed(plan.seed, "head"))
     classes = len(examples.label_names)
     head = ConditionedHead(embeddings, features=features.shape[1], hidden=settings.hidden, classes=classes)
-    return replace(data, examples=examples), head, {"glove_coverage": coverage}
+    return replace(data, examples=examples), head, {"glove_coverage": coverage}, store / BACKBONE
 
 
 def _embeddings(settings: HeadSettings, names: list[str], seed: int) -> tuple[Embeddings, dict[str, int] | None]:
@@ -72,7 +76,7 @@ def _embeddings(settings: HeadSettings, names: list[str], seed: int) -> tuple[Em
     return Embeddings(torch.from_numpy(vectors), torch.from_numpy(found)), counts
 
 
-def _stored_features(context: RunContext, data: ScenarioData, rows: np.ndarray, epochs: int) -> np.ndarray:
+def _feature_store(context: RunContext, data: ScenarioData, rows: np.ndarray, epochs: int) -> Path:
     """One network serves every seed. For an oracle, it is first trained as `offline` would be by default."""
     plan = context.plan
     experiment = plan.experiment
@@ -82,8 +86,9 @@ def _stored_features(context: RunContext, data: ScenarioData, rows: np.ndarray, 
     if plan.features == "offline":
         usual = resolve([TrainerSettings], {}, scenario.kind.defaults_on(plan.data))
         oracle = replace(build(TrainerSettings, usual), epochs=epochs)
+    code = experiment.digests_of(__name__, [experiment.scenario_code, experiment.model_code])
     identity = [
-        experiment.digests_of(__name__, [experiment.scenario_code, experiment.model_code]),
+        code,
         experiment.model.name,
         plan.compared(experiment.model),
         plan.compared(scenario, without=[*declared(Scenario), *(scenario.kind.split_settings() or ())]),
@@ -102,13 +107,13 @@ def _stored_features(context: RunContext, data: ScenarioData, rows: np.ndarray, 
             )
             options: dict[str, Any] = {"evaluation": EvaluationSettings(), "seed": 0, "codes": [experiment.model_code]}
             (folder / "oracle").mkdir(exist_ok=True)
-            phase = context.phase("Oracle", untested, folder / "oracle", settings=oracle, **options)
+            unrecorded = replace(context, recorder=Recorder())
+            phase = unrecorded.phase("Oracle", untested, folder / "oracle", settings=oracle, **options)
             network = phase.train(Learner(network)).trainer.model
         _extract(context, network, data, rows, folder / _FEATURES)
         (folder / "oracle" / CHECKPOINT).unlink(missing_ok=True)
 
-    folder = cached_folder(context, home() / "stores" / f"frozen-features-{text_digest(repr(identity))}", fill)
-    return np.asarray(np.memmap(folder / _FEATURES, np.float32, "r").reshape(len(rows), -1))
+    return cached_folder(context, home() / "stores" / f"frozen-features-{text_digest(repr(identity))}", fill, code)
 
 
 @torch.no_grad()
@@ -117,6 +122,8 @@ def _extract(context: RunContext, network: nn.Module, data: ScenarioData, rows: 
         network.network.reset_classifier(0)
     else:
         network = BeforeLastLayer(network)
+    network.zero_grad()
+    write_backbone(path.with_name(BACKBONE), network.eval())
     fold_for_inference(network.to(context.device).eval())
 
     def write(chunk: Sequence[int], file: BinaryIO) -> None:

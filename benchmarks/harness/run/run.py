@@ -1,5 +1,6 @@
 """One run, from its plan to its folder."""
 
+import shutil
 import traceback
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -15,16 +16,19 @@ from colorfast import runtime
 from colorfast.benchmarks.data.catalog import DataChoice
 from colorfast.benchmarks.harness.identity.inputs import InputLog
 from colorfast.benchmarks.harness.plan.composition import StrategyChoice
+from colorfast.benchmarks.harness.plan.config import config_text
 from colorfast.benchmarks.harness.plan.experiment import Choices, ModelChoice, ScenarioChoice
 from colorfast.benchmarks.harness.plan.plan import Plan, make_plan
 from colorfast.benchmarks.harness.run.context import RunContext
 from colorfast.benchmarks.harness.run.folders import changes_since_earlier, claim, identity_of, run_folder
 from colorfast.benchmarks.harness.run.frozen_features import head_over_features
 from colorfast.benchmarks.harness.run.learner import prepare
+from colorfast.benchmarks.harness.run.model_file import write_model_file
 from colorfast.benchmarks.harness.run.networks import build_network
 from colorfast.benchmarks.harness.run.saving import save_finished
 from colorfast.benchmarks.harness.run.scenario import load_planned_scenario
 from colorfast.benchmarks.harness.train.evaluation import EvaluationSettings
+from colorfast.benchmarks.harness.train.recorder import NO_TRACKERS, STREAM_PHASE, Recorder, Trackers
 from colorfast.benchmarks.scenarios.base import Scenario
 from colorfast.benchmarks.scenarios.scenario_data import ScenarioData
 from colorfast.code_digest import text_digest
@@ -46,6 +50,8 @@ def run(
     settings: Mapping[str, object] | None = None,
     device: str = "auto",
     out: str | PathLike[str] = "runs",
+    tensorboard: bool = False,
+    wandb: str | None = None,
     progress: bool = True,
     report: bool = True,
 ) -> record.Run:
@@ -54,12 +60,13 @@ def run(
     The scenario, the strategy and the model are each text as on the command line, a class, a function or an object.
     A list of strategies joins them. The same call again resumes the run, or returns it if it is finished.
     Bad input raises `UserError`. With `progress` off, nothing is printed. With `report` on, the folder also gets a
-    report of the run.
+    report of the run. `wandb` names a Weights & Biases project to send the curves to.
     """
     plan = make_plan(Choices(scenario, model, strategy), data, seed, settings or {})
-    finished = run_plan(plan, runtime.choose_device(str(device)), Path(out).expanduser(), progress=progress)
+    chosen_device, trackers = runtime.choose_device(str(device)), Trackers(tensorboard, wandb)
+    finished = run_plan(plan, chosen_device, Path(out).expanduser(), progress=progress, trackers=trackers)
     if report and not exists(finished.folder / record.REPORT):
-        from colorfast.reports.report import report as write_report  # seaborn takes a second to load
+        from colorfast.reports.report import report as write_report  # a sweep's runs do without it
 
         write_report([finished.folder], finished.folder / record.REPORT)
     return finished
@@ -71,6 +78,7 @@ def run_plan(
     out: Path,
     *,
     progress: bool,
+    trackers: Trackers = NO_TRACKERS,
     wait: bool = False,
     tell: Callable[[str], None] | None = None,
     on_start: Callable[[Path], None] = lambda folder: None,
@@ -94,7 +102,6 @@ def run_plan(
         scenario, data = load_planned_scenario(plan, device, progress)
         inputs.most_files = None
         say(data_line(data.data))
-        context = RunContext(plan=plan, device=device, inputs=inputs, progress=progress, say=say, tell=tell or say)
         header = make_header(plan, scenario, data)
         if record.is_finished(folder := run_folder(out, plan, header, inputs)):
             say("This run is already finished.")
@@ -103,6 +110,16 @@ def run_plan(
             with claim(folder, wait):
                 if not record.is_finished(folder):  # by another process, which may have read other inputs
                     on_start(folder)
+                    recorder = Recorder(folder, trackers, header)
+                    context = RunContext(
+                        plan=plan,
+                        device=device,
+                        inputs=inputs,
+                        recorder=recorder,
+                        progress=progress,
+                        say=say,
+                        tell=tell or say,
+                    )
                     _start(context, scenario, data, header, folder)
                     break
             folder = run_folder(out, plan, header, inputs)
@@ -142,16 +159,18 @@ def _start(context: RunContext, scenario: Scenario, data: ScenarioData, header: 
     record.save_start(folder, header)
     is_training = False
     try:
-        with runtime.explaining_compiler():
+        (folder / record.CONFIG).write_text(config_text(plan, data.data["paths"]), "utf-8", "backslashreplace")
+        with runtime.explaining_compiler(), context.recorder:
+            loaded, backbone = data, None
             if plan.features == "none":
                 context.say(f"Loading {plan.experiment.model.name}.")
                 model = build_network(plan, data, plan.seed)
             else:
-                data, model, notes = head_over_features(context, data)
+                data, model, notes, backbone = head_over_features(context, data)
                 header = header | notes
             prepared = prepare(context, data.early(plan.settings["stream_share"]), model)
             phase = context.phase(
-                "Training",
+                STREAM_PHASE,
                 prepared.data,
                 folder,
                 settings=plan.stream_settings(),
@@ -162,15 +181,28 @@ def _start(context: RunContext, scenario: Scenario, data: ScenarioData, header: 
             context.say(f"Training on {context.device}.")
             is_training = True
             trained = phase.train(prepared.learner)
+            if backbone:
+                shutil.copyfile(backbone, folder / record.BACKBONE)
+            write_model_file(
+                folder / record.MODEL, plan, scenario, loaded, trained.evaluator, prepared.is_told_conditions
+            )
             save_finished(context, scenario, prepared, trained, header, folder)
     except (Exception, SystemExit) as error:
         is_bad_input = isinstance(error, UserError) and not isinstance(error, Diverged) and not is_training
         with suppress(OSError):  # the disk may be what failed
             if is_bad_input and not was_started:
-                (folder / record.START).unlink()
+                _remove_start(folder)
             else:
                 record.save_failure(folder, reason_for(error), context.inputs.digests)
         raise
+
+
+def _remove_start(folder: Path) -> None:
+    """Bad input leaves no run behind."""
+    for name in (record.TENSORBOARD, record.WANDB):
+        shutil.rmtree(folder / name, ignore_errors=True)
+    for name in (record.CONFIG, record.PROGRESS, record.START):
+        (folder / name).unlink(missing_ok=True)
 
 
 def reason_for(error: BaseException) -> str:

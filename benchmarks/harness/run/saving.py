@@ -18,6 +18,7 @@ from colorfast.benchmarks.harness.plan.plan import Plan
 from colorfast.benchmarks.harness.run.context import RunContext
 from colorfast.benchmarks.harness.run.exhibits import choose_exhibits
 from colorfast.benchmarks.harness.run.learner import Prepared
+from colorfast.benchmarks.harness.run.model_file import user_sources
 from colorfast.benchmarks.harness.train.access import FUTURE
 from colorfast.benchmarks.harness.train.kept import plain_state
 from colorfast.benchmarks.harness.train.phase import Trained
@@ -34,7 +35,7 @@ def save_finished(
     plan, data, first_phase = context.plan, prepared.data, prepared.first_phase
     trainer, evaluator, cost = trained.trainer, trained.evaluator, trained.cost
     evaluator.add_blind_baselines()
-    counts = evaluator.counts_table()
+    counts = evaluator.tallies.table()
     sizes = {"train": sum(map(len, data.experiences)), "experiences": len(data.experiences)}
     notes = list(trained.notes)
     if data.first_phase:
@@ -68,10 +69,11 @@ def save_finished(
     torch.save(plain_state(trainer), content := BytesIO())  # in memory first, as torch hides that a disk is full
     with atomic_file(folder / record.STRATEGY) as file:
         file.write(content.getbuffer())
-    _save_sources(plan.experiment.modules.sources, folder / record.SOURCE)
+    _save_sources(user_sources(plan.experiment)[1], folder / record.SOURCE)
     logged = pd.DataFrame(trainer.logged, columns=["position", "name", "value"])
     exhibits = choose_exhibits(evaluator)
-    record.save_run(folder, result, counts, evaluator.predictions_table(), exhibits, logged)
+    predictions = evaluator.tallies.predictions(data.test_sets, evaluator.final_answers)
+    record.save_run(folder, result, counts, predictions, exhibits, logged)
     (folder / record.CHECKPOINT).unlink(missing_ok=True)
 
 

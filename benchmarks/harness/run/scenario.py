@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import wraps
 from typing import Any
 
 import numpy as np
@@ -58,6 +59,7 @@ def load_planned_scenario(plan: Plan, device: torch.device, progress: bool) -> t
         return scenario, data
     read, is_contiguous = data.examples.inputs, not experiment.model.is_built_in
 
+    @wraps(read, assigned=(), updated=())
     def inputs(rows: np.ndarray, device: torch.device) -> Any:
         with paused():  # the data's fingerprint covers whatever this reads
             x = read(rows, device)

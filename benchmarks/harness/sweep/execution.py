@@ -20,6 +20,7 @@ from colorfast.benchmarks.harness.run.folders import identity_of, run_folder
 from colorfast.benchmarks.harness.run.scenario import load_planned_scenario
 from colorfast.benchmarks.harness.sweep.job import Job, PackedExperiment
 from colorfast.benchmarks.harness.sweep.workers import Ended, Workers
+from colorfast.benchmarks.harness.train.recorder import Trackers
 from colorfast.benchmarks.scenarios import SCENARIOS
 from colorfast.code_digest import module_digests
 from colorfast.errors import UserError
@@ -38,6 +39,8 @@ class Resources:
     workers: int | None = None  # runs at once; by default one to a GPU, or to a core as far as memory allows
     threads: int | None = None  # for each run; by default the cores are shared out, and on Ray it is 1
     ray: str | None = None  # a cluster's address
+    tensorboard: bool = False
+    wandb: str | None = None  # the project
     dry_run: bool = False
     progress: bool = True
 
@@ -110,7 +113,8 @@ class Executor(ExitStack):
         inherited = [] if resources.ray else self._workers.inherited
         experiments = dict.fromkeys(outcome.plan.experiment for outcome in pending)
         packed = {experiment: PackedExperiment(experiment, inherited) for experiment in experiments}
-        jobs = [Job(outcome.plan, packed[outcome.plan.experiment], out) for outcome in pending]
+        trackers = Trackers(resources.tensorboard, resources.wandb)
+        jobs = [Job(outcome.plan, packed[outcome.plan.experiment], out, trackers) for outcome in pending]
 
         def tell(number: int, line: str) -> None:
             self.say(f"{pending[number].plan.label}: {line}")

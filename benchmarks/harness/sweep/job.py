@@ -3,13 +3,12 @@
 import os
 import pickle
 import traceback
-from annotationlib import Format, ForwardRef, get_annotations
+from annotationlib import ForwardRef
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from io import BytesIO
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import cloudpickle
@@ -18,9 +17,11 @@ from colorfast.benchmarks.harness.identity.user_modules import UserModules
 from colorfast.benchmarks.harness.plan.experiment import Experiment, importing
 from colorfast.benchmarks.harness.plan.plan import Plan, plan_for
 from colorfast.benchmarks.harness.run.run import run_plan
+from colorfast.benchmarks.harness.train.packed_model import settle_annotations
+from colorfast.benchmarks.harness.train.recorder import Trackers
 from colorfast.errors import UserError
+from colorfast.home import home
 from colorfast.runtime import choose_device
-from colorfast.storage import home
 
 
 class PackedExperiment:
@@ -31,7 +32,7 @@ class PackedExperiment:
         self.sources, self.paths, self.folders = modules.sources, modules.paths, modules.folders
         self.keep_imported = modules.keep_imported
         if not inherited:
-            _settle_annotations(experiment)
+            settle_annotations(definition for code in experiment.codes for definition in code.definitions)
         try:
             with modules.active():
                 _Pickler(file := BytesIO(), inherited).dump(experiment.located_choices)
@@ -52,8 +53,8 @@ class PackedExperiment:
 
 
 class Job:
-    def __init__(self, plan: Plan, experiment: PackedExperiment, out: Path) -> None:
-        self.experiment = experiment
+    def __init__(self, plan: Plan, experiment: PackedExperiment, out: Path, trackers: Trackers) -> None:
+        self.experiment, self.trackers = experiment, trackers
         self.data, self.seed, self.key = plan.data, plan.seed, plan.key
         self.given = {name: plan.settings[name] for name in plan.given}
         self.out, self.home, self.current_folder = out, home().resolve(), Path.cwd()
@@ -77,6 +78,7 @@ class Job:
                 choose_device(device),
                 self.out,
                 progress=progress,
+                trackers=self.trackers,
                 wait=True,
                 tell=lambda line: send("notice", line),
                 on_start=lambda folder: send("started", folder),
@@ -108,13 +110,3 @@ class _Unpickler(pickle.Unpickler):
 
     def persistent_load(self, number: int) -> Any:
         return self._inherited[number]
-
-
-def _settle_annotations(experiment: Experiment) -> None:
-    """Cloudpickle evaluates annotations, which fails on a name that was imported only for type checkers."""
-    for definition in (definition for code in experiment.codes for definition in code.definitions):
-        if not isinstance(definition, ModuleType):
-            try:
-                get_annotations(definition)
-            except NameError:
-                definition.__annotations__ = get_annotations(definition, format=Format.STRING)

@@ -21,6 +21,8 @@ from colorfast.settings import NonNegative, Positive, check
 
 MOST_RUNS = 100_000
 
+type Grid = dict[str, list[Any]]  # the values to try for each setting
+
 
 @dataclass(frozen=True)
 class Sweep:
@@ -43,27 +45,30 @@ def sweep(
     data: DataChoice = None,
     seeds: int | Iterable[int] = 3,
     settings: Mapping[str, object] | None = None,
+    strategy_settings: Mapping[str, Mapping[str, object]] | None = None,
     tuned: Tuned | str | PathLike[str] | None = None,
     **resources: Any,
 ) -> Sweep:
     """Run every strategy with every seed and every combination of the `settings` that it has.
 
-    A list among `settings` holds the values to try. `resources` are the fields of `Resources`: `out`, `device`,
-    `workers`, `threads`, `ray`, `dry_run` and `progress`. Bad input raises `UserError` before anything runs.
-    A run that fails later is in the result's `failures`, and does not stop the others.
+    A list among `settings` holds the values to try. `strategy_settings` has more for single strategies, by name.
+    `resources` are the fields of `Resources`, such as `out`, `device` and `workers`. Bad input raises `UserError`
+    before anything runs. A run that fails later is in the result's `failures`, and does not stop the others.
     """
     choices, grid, numbers = choices_of(scenario, model, strategies), grid_of(settings or {}), seed_list(seeds)
-    count = check_size(len(choices) * len(numbers) * prod(map(len, grid.values())))
+    for_each = {name: grid_of(values) for name, values in (strategy_settings or {}).items()}
+    most_values = max(prod(map(len, (grid | values).values())) for values in [{}, *for_each.values()])
+    count = check_size(len(choices) * len(numbers) * most_values)
     tuning = None if tuned is None else read_tuned(tuned)
     with Executor(Resources(**resources), choices, count) as executor:
         experiments = [Experiment(choice) for choice in choices]
         found = experiments[0].scenario.kind.find_data(data)
         plans = [
             plan_for(experiment, found, _tuned_settings(tuning, experiment) | chosen, lenient=True)
-            for experiment in experiments
-            for chosen in _combinations(named_for(experiment, grid, experiments))
+            for experiment, its_grid in zip(experiments, grids_of(experiments, choices, grid, for_each), strict=True)
+            for chosen in _combinations(its_grid)
         ]
-        check_used(grid, plans)
+        check_used(grid, plans, for_each)
         if tuning:
             _check_conditions(tuning, plans, executor)
         return Sweep(executor.execute([replace(plan, seed=seed) for plan in plans for seed in numbers]))
@@ -88,6 +93,23 @@ def grid_of(settings: Mapping[str, object]) -> dict[str, list[Any]]:
     return grid
 
 
+def grids_of(
+    experiments: Sequence[Experiment], choices: Sequence[Choices], grid: Grid, for_each: Mapping[str, Grid]
+) -> list[Grid]:
+    """The values to try for each experiment."""
+    names = [
+        (choice.strategy, experiment.strategy.name) for choice, experiment in zip(choices, experiments, strict=True)
+    ]
+    known = [name for pair in names for name in pair if isinstance(name, str)]
+    if unknown := for_each.keys() - known:
+        raise unknown_name("strategy in strategy_settings:", min(unknown), set(known))
+    grids = []
+    for experiment, pair in zip(experiments, names, strict=True):
+        special = next((for_each[name] for name in for_each if name in pair), {})
+        grids.append(named_for(experiment, grid, experiments) | named_for(experiment, special))
+    return grids
+
+
 def seed_list(seeds: int | Iterable[int]) -> list[int]:
     if isinstance(seeds, Iterable) and not isinstance(seeds, str):
         numbers = [check("seed", seed, NonNegative) for seed in seeds]
@@ -102,7 +124,11 @@ def check_size(count: int) -> int:
     return count
 
 
-def check_used(names: Iterable[str], plans: Sequence[Plan]) -> None:
+def check_used(names: Iterable[str], plans: Sequence[Plan], for_each: Mapping[str, Grid] = {}) -> None:
+    """Each of `names` must be a setting of some plan, and each of a strategy's grid a setting of that strategy's."""
+    for name, grid in for_each.items():
+        its_plans = [plan for plan in plans if name in (plan.experiment.strategy.name, plan.experiment.strategy.spec)]
+        check_used(grid, its_plans or plans)
     known = set().union(*(plan.settings for plan in plans))
     if unknown := [name for name in names if name.removeprefix(RUN_PREFIX) not in known]:
         raise unknown_name("setting", unknown[0], known, f"The settings here are: {', '.join(sorted(known))}.")

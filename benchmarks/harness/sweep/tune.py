@@ -15,9 +15,16 @@ from colorfast.benchmarks.data.catalog import DataChoice
 from colorfast.benchmarks.harness.plan.composition import StrategyChoice
 from colorfast.benchmarks.harness.plan.experiment import Experiment, ModelChoice, ScenarioChoice
 from colorfast.benchmarks.harness.plan.plan import Plan, plan_for
-from colorfast.benchmarks.harness.plan.setting_names import named_for
 from colorfast.benchmarks.harness.sweep.execution import Executor, Resources
-from colorfast.benchmarks.harness.sweep.sweep import Sweep, check_size, check_used, choices_of, grid_of, seed_list
+from colorfast.benchmarks.harness.sweep.sweep import (
+    Sweep,
+    check_size,
+    check_used,
+    choices_of,
+    grid_of,
+    grids_of,
+    seed_list,
+)
 from colorfast.benchmarks.harness.sweep.tuned import ConditionReader, Tuned
 from colorfast.benchmarks.scenarios.base import Scenario
 from colorfast.errors import UserError
@@ -38,6 +45,7 @@ def tune(
     data: DataChoice = None,
     seeds: int | Iterable[int] = 1,
     settings: Mapping[str, object] | None = None,
+    strategy_settings: Mapping[str, Mapping[str, object]] | None = None,
     trials: int = 8,
     **resources: Any,
 ) -> tuple[Path | None, Sweep]:
@@ -49,6 +57,9 @@ def tune(
     grid = grid_of({"stream_share": _EARLY_SHARE, "eval_points": 1, **(settings or {})})
     if grid.setdefault("evaluate_on", ["validation"]) != ["validation"]:
         raise UserError("tune judges on validation data only. Leave evaluate_on unset.")
+    for_each = {name: grid_of(values) for name, values in (strategy_settings or {}).items()}
+    if shared := {name for values in for_each.values() for name in values} & declared(Scenario).keys():
+        raise UserError(f"{min(shared)} must be the same for every strategy that is tuned. Move it to `settings`.")
     choices, numbers = choices_of(scenario, model, strategies), seed_list(seeds)
     trials = check("trials", trials, Positive)
     given = Resources(**resources)
@@ -57,10 +68,10 @@ def tune(
         experiments = [Experiment(choice) for choice in choices]
         candidates = [
             candidate
-            for experiment in experiments
-            for candidate in _candidates(experiment, data, named_for(experiment, grid, experiments), trials)
+            for experiment, its_grid in zip(experiments, grids_of(experiments, choices, grid, for_each), strict=True)
+            for candidate in _candidates(experiment, data, its_grid, trials)
         ]
-        check_used(grid, [plan for _, plan in candidates])
+        check_used(grid, [plan for _, plan in candidates], for_each)
         plans = [replace(plan, seed=seed) for _, plan in candidates for seed in numbers]
         done = Sweep(executor.execute(plans, out / "tuning"))
     if given.dry_run:

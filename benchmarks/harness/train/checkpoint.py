@@ -5,7 +5,7 @@ goes on only if they give the same weights. That catches state which no snapshot
 """
 
 import platform
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from time import perf_counter
@@ -16,7 +16,6 @@ import torch
 from torch.utils.hooks import RemovableHandle
 
 from colorfast.benchmarks.harness.train import snapshot
-from colorfast.benchmarks.harness.train.access import AccessLog
 from colorfast.benchmarks.harness.train.evaluation import Evaluator
 from colorfast.benchmarks.harness.train.signed_file import SignedWriter, read_signed
 from colorfast.benchmarks.harness.train.user_state import UserState
@@ -59,15 +58,16 @@ class Checkpointer(Observer):
         self,
         path: Path,
         evaluator: Evaluator,
-        access: AccessLog,
+        others: Mapping[str, Any],
         user_state: UserState,
         shared: snapshot.Shared,
         tell: Callable[[str], None],
     ) -> None:
+        """Each of `others` has a `state_dict` to be saved."""
         self.path = path
         self.trainer = evaluator.trainer
         self.evaluator = evaluator
-        self.access = access
+        self.stateful = {"evaluator": evaluator, **others}
         self.user_state = user_state
         self.shared = {**shared, **user_state.definitions, "trainer": self.trainer}
         self.tell = tell
@@ -178,8 +178,7 @@ class Checkpointer(Observer):
         state = {
             "trainer": {name: value for name, value in vars(trainer).items() if name != "folder"},
             "variables": variables,
-            "evaluator": self.evaluator.state_dict(),
-            "access": self.access.state_dict(),
+            "harness": {name: part.state_dict() for name, part in self.stateful.items()},
             "random": RandomState.now(trainer.device),
             "next_hook": RemovableHandle.next_id,
             "notes": self.notes,
@@ -212,8 +211,8 @@ class Checkpointer(Observer):
         for number, state_dict in state["state_dicts"].items():
             trainer.strategies[number].before_training(trainer)
             trainer.strategies[number].load_state_dict(state_dict)
-        self.evaluator.load_state_dict(state["evaluator"])
-        self.access.load_state_dict(state["access"])
+        for name, part in self.stateful.items():
+            part.load_state_dict(state["harness"][name])
         state["random"].restore(trainer.device)
         self.notes, self._earlier_seconds = state["notes"], state["seconds"]
         self._earlier_peak_ram = state["peak_ram_bytes"]

@@ -8,11 +8,12 @@ from time import perf_counter
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import torch
 from torch import Tensor, nn
 
 from colorfast.benchmarks.harness.train.interruption import Interruption
+from colorfast.benchmarks.harness.train.packed_model import PackedModel
+from colorfast.benchmarks.harness.train.tallies import Tallies
 from colorfast.benchmarks.harness.train.testing import NO_ANSWER, Tester, answers_of, logits_of
 from colorfast.benchmarks.scenarios.metrics import FINAL, MODEL
 from colorfast.benchmarks.scenarios.scenario_data import ScenarioData, joined
@@ -24,7 +25,7 @@ from colorfast.settings import Positive, setting
 from colorfast.strategies.core.loop import Observer
 
 _SAVED = (
-    "counts", "total", "place", "examples_tested", "seconds",
+    "points", "total", "place", "examples_tested", "seconds",
     "_epochs", "_points_reached", "_pending_places", "_arrived", "_untrained_model",
 )  # fmt: skip
 
@@ -47,6 +48,8 @@ class Evaluator(Observer):
 
     final_model: nn.Module
     final_weights: dict[str, Tensor]
+    packed_model: PackedModel | str
+    probe: bytes
     final_logits: Tensor  # of the test sets, one after another
 
     def __init__(
@@ -57,19 +60,14 @@ class Evaluator(Observer):
         self.tester = tester
         self.trainer = tester.trainer
         self.interruption = interruption
-        self.counts: list[list[Any]] = []
+        self.tallies = Tallies(data.examples)
+        self.points: list[tuple[int, str, float]] = []  # the place, the test set and the accuracy
         self.total = 0  # the place where the stream ends
         self.place = 0
         self.examples_tested = 0
         self.seconds = 0.0
         self.final_answers = np.full(len(data.examples), NO_ANSWER)
         examples, first_phase = data.examples, data.first_phase
-        # What counts are broken down by: for each column, every row's index into a list of names.
-        self._columns = {
-            "group": (examples.groups, examples.group_names),
-            **examples.facets,
-            "label": (examples.labels, examples.label_names),
-        }
         self._arrived = set(examples.groups[first_phase.rows].tolist() if first_phase else ())
         self._arrived_at_first = frozenset(self._arrived)
         self._starts = np.cumsum([0, *([0] if first_phase else []), *map(len, data.experiences)]).tolist()
@@ -157,6 +155,7 @@ class Evaluator(Observer):
                 for name, tensor in model.state_dict().items()
                 if isinstance(tensor, Tensor)
             }
+            self.packed_model, self.probe = self.tester.pack(model)
             self.final_logits = self._logits(model, joined(test_sets.values()), may_stop=True)
             self.final_model = model
         self.final_answers[joined(test_sets.values())] = answers_of(self.final_logits)
@@ -173,26 +172,11 @@ class Evaluator(Observer):
             for name, rows in self.data.test_sets.items():
                 self._count(baseline, "curve", self.total, name, rows, answers)
 
-    def counts_table(self) -> pd.DataFrame:
-        columns = ["predictor", "occasion", "position", "test_set", *self._columns, "arrived", "correct", "total"]
-        return pd.DataFrame(self.counts, columns=columns)
-
-    def predictions_table(self) -> pd.DataFrame:
-        examples, sets = self.data.examples, self.data.test_sets
-        rows = joined(sets.values())
-        return pd.DataFrame(
-            {
-                "test_set": np.repeat(list(sets), [len(part) for part in sets.values()]),
-                "example": examples.ids(rows),
-                **{column: np.array(names)[codes[rows]] for column, (codes, names) in self._columns.items()},
-                "predicted": np.array([*examples.label_names, ""])[self.final_answers[rows]],
-            }
-        )
-
     def state_dict(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in _SAVED}
+        return {name: getattr(self, name) for name in _SAVED} | {"counts": self.tallies.counts}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.tallies.counts = state.pop("counts")
         vars(self).update(state)
 
     def _reach_points(self) -> range:
@@ -243,12 +227,7 @@ class Evaluator(Observer):
     def _count(
         self, predictor: str, occasion: str, place: int, test_set: str, rows: np.ndarray, answers: np.ndarray
     ) -> None:
-        codes, names = zip(*self._columns.values(), strict=True)
-        shape = tuple(map(len, names))
-        cells, cell_of = np.unique(np.ravel_multi_index([code[rows] for code in codes], shape), return_inverse=True)
-        totals = np.bincount(cell_of, minlength=len(cells))
-        corrects = np.bincount(cell_of[answers[rows] == self.data.examples.labels[rows]], minlength=len(cells))
-        for *cell, correct, total in np.column_stack([*np.unravel_index(cells, shape), corrects, totals]).tolist():
-            named = [column[index] for column, index in zip(names, cell, strict=True)]
-            arrived = cell[0] in (self._arrived if place else self._arrived_at_first)
-            self.counts.append([predictor, occasion, place, test_set, *named, arrived, correct, total])
+        arrived = self._arrived if place else self._arrived_at_first
+        self.tallies.add(predictor, occasion, place, test_set, rows, answers, arrived)
+        if (predictor, occasion) == (MODEL, "curve") and len(rows):
+            self.points.append((place, test_set, float(np.mean(answers[rows] == self.data.examples.labels[rows]))))

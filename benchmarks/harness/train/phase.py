@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import torch
 from avalanche.core import BasePlugin
 from torch import Tensor, nn
-from tqdm import tqdm
 
 from colorfast.benchmarks.harness.identity.inputs import InputLog, StaleFile
 from colorfast.benchmarks.harness.train.access import STORED, AccessLog
@@ -19,15 +18,15 @@ from colorfast.benchmarks.harness.train.evaluation import EvaluationSettings, Ev
 from colorfast.benchmarks.harness.train.forecast import Forecast, check_resources
 from colorfast.benchmarks.harness.train.interruption import Interruption
 from colorfast.benchmarks.harness.train.kept import measure_kept
+from colorfast.benchmarks.harness.train.monitor import Monitor
+from colorfast.benchmarks.harness.train.recorder import Recorder
 from colorfast.benchmarks.harness.train.snapshot import clone
 from colorfast.benchmarks.harness.train.testing import Tester
 from colorfast.benchmarks.harness.train.user_state import UserState, global_hooks_restored
 from colorfast.benchmarks.scenarios.scenario_data import ScenarioData
-from colorfast.progress import progress_bar
-from colorfast.reports.record import CHECKPOINT, LOCK, START
+from colorfast.reports.record import CHECKPOINT, CONFIG, LOCK, PROGRESS, START, TENSORBOARD, WANDB
 from colorfast.runtime import seed_globals
 from colorfast.storage import exists
-from colorfast.strategies.core.loop import Observer
 from colorfast.strategies.core.recipe import TrainerSettings
 from colorfast.strategies.core.trainer import Trainer
 
@@ -61,6 +60,7 @@ class Phase:
     label: str
     progress: bool = False
     tell: Callable[[str], None] = lambda line: None
+    recorder: Recorder = field(default_factory=Recorder)
     user_state: UserState = field(default_factory=lambda: UserState([], [], InputLog([], {})))
 
     def train(self, learner: Learner) -> Trained:
@@ -76,6 +76,7 @@ class Phase:
                 reason = f"it reads {error.args[0]}, which it wrote again after its checkpoint"
             notes.append(f"{self.label} was stopped, and started again from the beginning, because {reason}.")
             self.tell(notes[0])
+            self.recorder.start_again(self.label)
             learner = spare_learner
             self.user_state.begin_again(spare_values)
             self.user_state.inputs.stale.clear()
@@ -97,19 +98,21 @@ class Phase:
 
         tester = Tester(trainer, self.data.examples, self.user_state, shared)
         evaluator = Evaluator(self.data, self.evaluation, tester, interruption := Interruption())
-        checkpointer = Checkpointer(self.folder / CHECKPOINT, evaluator, access, self.user_state, shared, self.tell)
+        monitor = Monitor(self.label, evaluator, self.recorder, self.progress)
+        others = {"access": access, "monitor": monitor}
+        checkpointer = Checkpointer(self.folder / CHECKPOINT, evaluator, others, self.user_state, shared, self.tell)
         checkpointer.notes += notes
         check_resources(evaluator, self.folder)
-        bar = _ProgressBar(self.label, evaluator, self.progress)
-        trainer.observers += [evaluator, bar, *([Forecast(evaluator)] if self.progress else []), checkpointer]
+        trainer.observers += [evaluator, monitor, *([Forecast(evaluator)] if self.progress else []), checkpointer]
 
         seed_globals(self.seed, self.label.lower(), self.device)
-        with global_hooks_restored(), interruption, closing(bar), closing(checkpointer):
+        with global_hooks_restored(), interruption, closing(monitor), closing(checkpointer):
             if resuming:
                 checkpointer.resume()
                 self.tell(f"Resuming after {trainer.examples_trained:,} examples.")
-                bar.training_began()
+                monitor.training_began()
                 evaluator.test_pending_points()
+                monitor.collect()
                 interruption.stop_if_asked()
             try:
                 trainer.train(stream)
@@ -122,6 +125,7 @@ class Phase:
             checkpointer.training_ended()
             trainer.check_losses()
             evaluator.test_final_model()
+            monitor.collect(is_last=True)
         interruption.stop_if_asked()
 
         kept = measure_kept(trainer, self.user_state.split()[0].values(), shared.values())
@@ -158,27 +162,9 @@ class Phase:
     def _empty_folder(self) -> None:
         """What an earlier attempt wrote there must not reach this one."""
         for path in self.folder.iterdir():
+            if path.name in (LOCK, START, CONFIG, PROGRESS, TENSORBOARD, WANDB):
+                continue
             if path.is_dir() and not path.is_symlink():
                 shutil.rmtree(path)
-            elif path.name not in (LOCK, START):
+            else:
                 path.unlink()
-
-
-class _ProgressBar(Observer):
-    def __init__(self, label: str, evaluator: Evaluator, shown: bool) -> None:
-        self.label, self.evaluator, self.shown = label, evaluator, shown
-        self.bar: tqdm | None = None
-
-    def training_began(self) -> None:
-        if self.shown and self.evaluator.total:
-            self.bar = progress_bar(self.label, self.evaluator.total, "examples", done=self.evaluator.place)
-
-    def step_ended(self) -> None:
-        if self.bar is not None:
-            self.bar.update(self.evaluator.place - self.bar.n)
-
-    experience_ended = step_ended
-
-    def close(self) -> None:
-        if self.bar is not None:
-            self.bar.close()

@@ -1,4 +1,4 @@
-"""A checkpoint's file: a body, a summary, and a keyed checksum of both.
+"""The file of a checkpoint or a saved model: a body, a summary, and a keyed checksum of both.
 
 Loading a pickle can run any code. The checksum shows that this user wrote the file, and that it is undamaged.
 """
@@ -14,7 +14,8 @@ from pathlib import Path
 from typing import Any
 
 from colorfast.errors import UserError
-from colorfast.storage import atomic_file, exists, home, locked
+from colorfast.home import home
+from colorfast.storage import atomic_file, exists, locked
 
 _LENGTH_BYTES, _CHECKSUM_BYTES = 8, 32
 
@@ -43,11 +44,11 @@ class SignedWriter(ExitStack):
         self.__exit__(GeneratorExit, GeneratorExit(), None)
 
 
-def read_signed(path: Path) -> tuple[memoryview, Any] | None:
-    """The body and the summary, or None if the checksum is wrong."""
+def read_signed(path: Path, *, trust: bool = False) -> tuple[memoryview, Any] | None:
+    """The body and the summary, or None if the checksum is wrong. With `trust`, anyone may have signed it."""
     content = memoryview(path.read_bytes())
     signed, checksum = content[:-_CHECKSUM_BYTES], content[-_CHECKSUM_BYTES:]
-    if not hmac.compare_digest(hmac.digest(_key(), signed, "sha256"), checksum):
+    if not trust and not hmac.compare_digest(hmac.digest(_key(), signed, "sha256"), checksum):
         return None
     body_length = int.from_bytes(signed[-_LENGTH_BYTES:])
     return signed[:body_length], pickle.loads(signed[body_length:-_LENGTH_BYTES])

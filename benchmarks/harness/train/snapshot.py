@@ -8,6 +8,7 @@ import copyreg
 import marshal
 import pickle
 import sys
+from annotationlib import ForwardRef
 from collections.abc import Callable, Hashable, Mapping
 from io import BytesIO, IOBase
 from types import CellType, CodeType, FunctionType, ModuleType
@@ -24,7 +25,7 @@ _FUNCTION_ATTRIBUTES = ("__defaults__", "__kwdefaults__", "__dict__", "__module_
 
 
 def dump(value: Any, file: Any, shared: Shared) -> None:
-    _Pickler(file, shared).dump(value)
+    Pickler(file, shared).dump(value)
 
 
 def load(content: bytes | memoryview, shared: Shared) -> Any:
@@ -45,7 +46,7 @@ class _Memory(NamedTuple):
     content: Tensor
 
 
-class _Pickler(cloudpickle.Pickler):
+class Pickler(cloudpickle.Pickler):
     def __init__(self, file: Any, shared: Shared) -> None:
         super().__init__(file, protocol=5)
         self.shared = dict(shared)
@@ -58,16 +59,18 @@ class _Pickler(cloudpickle.Pickler):
     def reducer_override(self, item: Any) -> Any:
         match item:
             case _Memory():
-                return self._reduce_memory(item.content)
+                return self.reduce_memory(item.content)
             case Tensor() if type(item) in (Tensor, nn.Parameter) and item.layout is torch.strided:
                 return self._reduce_tensor(item)
             case np.ndarray() if type(item) is np.ndarray and (view := _reduce_view(item)):
                 return view
             case nn.Module() | torch.optim.Optimizer() if _has_only_attributes(item):
                 return object.__new__, (type(item),), _attributes(item), None, None, _set_attributes
-            case FunctionType() if not _has_a_name(item) and (namespace := self._namespace(item)) is not None:
+            case FunctionType() if not _has_a_name(item) and (namespace := self.namespace(item)) is not None:
                 attributes = {name: getattr(item, name) for name in _FUNCTION_ATTRIBUTES}
                 return _function, (item.__code__, namespace, item.__closure__), attributes, None, None, _set_each
+            case ForwardRef():  # a name for type checkers only. It holds its whole namespace
+                return ForwardRef, (item.__forward_arg__,)
             case CodeType():
                 return marshal.loads, (marshal.dumps(item),)
             case CellType():
@@ -93,10 +96,10 @@ class _Pickler(cloudpickle.Pickler):
         arguments = (type(tensor), self._memories[storage._cdata], tensor.dtype, place, learns)
         return _tensor, arguments, attributes, None, None, _set_each
 
-    def _reduce_memory(self, content: Tensor) -> Any:
+    def reduce_memory(self, content: Tensor) -> Any:
         return _memory, (pickle.PickleBuffer(content.cpu().numpy()), content.device.type)
 
-    def _namespace(self, function: FunctionType) -> dict[str, Any] | ModuleType | None:
+    def namespace(self, function: FunctionType) -> dict[str, Any] | ModuleType | None:
         """The function's globals, or the module that they belong to."""
         if id(function.__globals__) in self._names:
             return function.__globals__
@@ -104,7 +107,7 @@ class _Pickler(cloudpickle.Pickler):
         return module if module and vars(module) is function.__globals__ else None
 
 
-class _Cloner(_Pickler):
+class _Cloner(Pickler):
     def reducer_override(self, item: Any) -> Any:
         if isinstance(item, type | ModuleType | CodeType):
             return self._share(item)
@@ -119,7 +122,7 @@ class _Cloner(_Pickler):
     def persistent_id(self, item: Any) -> Hashable | None:
         return item.number if type(item) is _Name else self._names.get(id(item))
 
-    def _reduce_memory(self, content: Tensor) -> Any:
+    def reduce_memory(self, content: Tensor) -> Any:
         return self._share(content.clone())
 
     def _share(self, item: Any) -> Any:

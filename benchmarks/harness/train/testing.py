@@ -10,6 +10,7 @@ from avalanche.models import MultiTaskModule
 from torch import Tensor, nn
 
 from colorfast.benchmarks.harness.identity.libraries import is_library
+from colorfast.benchmarks.harness.train.packed_model import PackedModel, pack, pack_model, settle_annotations
 from colorfast.benchmarks.harness.train.snapshot import Shared
 from colorfast.benchmarks.harness.train.user_state import GLOBAL_HOOKS, UserState
 from colorfast.benchmarks.scenarios.examples import Examples
@@ -30,6 +31,21 @@ class Tester:
         self.examples = examples
         self._user_state = user_state
         self._shared = shared
+
+    def pack(self, model: nn.Module) -> tuple[PackedModel | str, bytes]:
+        """A tested model, or why it cannot be saved. And one of its answers, by which to check it after loading."""
+        examples, device = self.examples, self.trainer.device
+        row = self.trainer.stream_rows[-1][:1]
+        task = 0 if examples.tasks is None else int(examples.tasks[row[0]])
+        try:
+            settle_annotations(self._user_state.definitions.values())
+            packed = pack_model(model)
+            with private_randomness(device):
+                x = examples.inputs(row, device).clone()
+            logits = logits_of_batch(model, x.clone(), task, len(examples.label_names), device)
+            return packed, pack((x, task, logits))
+        except Exception as error:  # each kind of object refuses in its own way
+            return f"{type(error).__name__}: {error}", b""
 
     def has_user_code(self) -> bool:
         """Whether a later test might call any, as through a hook that is not there yet."""
@@ -140,6 +156,23 @@ def logits_of(
     if not logits[is_answered].amax(dim=1).isfinite().all():
         raise Diverged("The model's outputs became NaN or infinite, so the run has no result. Lower the learning rate.")
     return logits.cpu()
+
+
+def logits_of_batch(model: nn.Module, x: Any, task: int, classes: int, device: torch.device) -> Tensor:
+    """For one example that is already on the device, with its own draws from the generators."""
+    zero = np.zeros(1, int)
+    example = Examples(
+        inputs=lambda rows, device: x,
+        bytes_each=0,
+        labels=zero,
+        label_names=[""] * classes,
+        groups=zero,
+        group_names=[""],
+        tasks=zero + task,
+    )
+    with private_randomness(device):
+        seed_globals(0, "probe", device)
+        return logits_of(model, example, zero, 1, device)
 
 
 def answers_of(logits: Tensor) -> np.ndarray:

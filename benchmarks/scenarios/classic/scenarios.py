@@ -118,6 +118,9 @@ class SplitClasses(Classic):
         average = mean_accuracy(at_end[at_end["occasion"] == occasion], "task")
         return super().metrics(counts, data) | {TASK_AVERAGE: average}
 
+    def final_metrics(self, counts: pd.DataFrame, data: ScenarioData) -> dict[str, float | None]:
+        return super().final_metrics(counts, data) | {TASK_AVERAGE: mean_accuracy(counts, "task")}
+
 
 class SplitMnist(SplitClasses):
     """Name each handwritten digit, with new digits in each task."""
@@ -199,6 +202,9 @@ class PermutedMnist(MappedMnist):
 
     def draw_map(self, height: int, width: int, random: np.random.Generator) -> np.ndarray:
         return random.permutation(height * width)
+
+    def reader(self, data: ScenarioData) -> None:
+        """A picture would have to be permuted first."""
 
 
 class RotatedMnist(MappedMnist):

@@ -13,8 +13,9 @@ from colorfast.benchmarks.data.classic import CLASSIC_SETS
 from colorfast.benchmarks.data.source import Source
 from colorfast.benchmarks.scenarios.classic.images import ClassicImages
 from colorfast.benchmarks.scenarios.classic.readers import read_official
-from colorfast.code_digest import code_digest, text_digest
-from colorfast.storage import build_once, home
+from colorfast.code_digest import code_digest, module_digests, text_digest
+from colorfast.home import home
+from colorfast.storage import build_once
 
 _ARRAYS = ("pixels", "labels")
 
@@ -25,7 +26,7 @@ def open_images(data: Data, *, progress: bool) -> tuple[ClassicImages, Path]:
         stamps = source.stamps(CLASSIC_SETS[data.name].names_in(source))
         key = text_digest(repr((code_digest(__name__), stamps)))
         folder = home() / "stores" / f"{data.name}-{key}"
-        build_once(folder, partial(_fill, data.name, source), progress=progress)
+        build_once(folder, partial(_fill, data.name, source), made_by=module_digests(__name__), progress=progress)
     fields = json.loads((folder / "about.json").read_bytes())
     for name in _ARRAYS:
         fields[name] = np.asarray(np.load(folder / f"{name}.npy", mmap_mode="r"))

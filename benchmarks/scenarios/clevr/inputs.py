@@ -45,7 +45,7 @@ class QuestionInputs:
         self.table, self.features = table, features
         height, width, channels = features[0].maps.shape[1:]
         self.feature_shape = (channels, height, width)
-        self._statistics: np.ndarray | None = None
+        self.statistics: np.ndarray | None = None
 
     def standardise_by(self, rows: np.ndarray) -> None:
         """From now on, give each channel mean 0 and variance about 1 over a sample of these rows' images."""
@@ -55,18 +55,14 @@ class QuestionInputs:
         mean, variance = sample.mean(axis=(0, 1, 2), dtype=float), sample.var(axis=(0, 1, 2), dtype=float)
         # The floor keeps a channel that is silent in the sample from blowing up elsewhere.
         deviation = np.sqrt(variance + 0.01 * variance.mean() + 1e-12)
-        self._statistics = np.stack([mean, deviation]).astype(np.float32)
+        self.statistics = np.stack([mean, deviation]).astype(np.float32)
 
     def __call__(self, rows: np.ndarray, device: torch.device) -> Questions:
         images, image_of = np.unique(self.table.image[rows], return_inverse=True)
-        features = to_device(self._maps(images), device).float()
-        if self._statistics is not None:
-            mean, deviation = to_device(self._statistics, device)
-            features = features.sub_(mean).div_(deviation)
         words = self.table.words[rows]
         lengths = np.count_nonzero(words, axis=1)
         return Questions(
-            features=features.permute(0, 3, 1, 2),
+            features=as_features(self._maps(images), self.statistics, device),
             words=to_device(words[:, : lengths.max()].astype(np.int64), device),
             image_of=torch.from_numpy(image_of),
             lengths=torch.from_numpy(lengths),
@@ -78,6 +74,15 @@ class QuestionInputs:
         by_split = np.split(images, np.searchsorted(images, firsts[1:-1]))
         parts = zip(self.features, by_split, firsts, strict=False)
         return np.concatenate([store.maps[indices - first] for store, indices, first in parts])
+
+
+def as_features(maps: np.ndarray, statistics: np.ndarray | None, device: torch.device) -> torch.Tensor:
+    """From stored maps [images, height, width, channels] to [images, channels, height, width]."""
+    features = to_device(maps, device).float()
+    if statistics is not None:
+        mean, deviation = to_device(statistics, device)
+        features = features.sub_(mean).div_(deviation)
+    return features.permute(0, 3, 1, 2)
 
 
 def shuffle_in_groups(images: np.ndarray, size: int, random: np.random.Generator) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from functools import partial
+from inspect import unwrap
 from typing import ClassVar
 
 import numpy as np
@@ -18,10 +19,18 @@ from colorfast.benchmarks.scenarios.clevr.description import describe_clevr
 from colorfast.benchmarks.scenarios.clevr.inputs import FeatureSettings, QuestionInputs, shuffle_in_groups
 from colorfast.benchmarks.scenarios.clevr.metrics import phase_metrics, phase_sizes
 from colorfast.benchmarks.scenarios.clevr.question_only import question_only
-from colorfast.benchmarks.scenarios.clevr.table import PAIR_NOVELTY, FirstPhaseSplit, QuestionTable, TransferSplit
+from colorfast.benchmarks.scenarios.clevr.reader import QuestionReader
+from colorfast.benchmarks.scenarios.clevr.table import (
+    PAIR_NOVELTY,
+    FirstPhaseSplit,
+    QuestionTable,
+    TransferSplit,
+)
 from colorfast.benchmarks.scenarios.examples import Examples
+from colorfast.benchmarks.scenarios.learned import Learned
 from colorfast.benchmarks.scenarios.scenario_data import FirstPhase, ScenarioData
 from colorfast.errors import UserError
+from colorfast.models.backbone import compared_weights
 from colorfast.reports.description import Description
 from colorfast.seeding import generator
 from colorfast.settings import Positive, Rate, declared, setting
@@ -54,12 +63,27 @@ class Clevr(FeatureSettings, FirstPhaseSplit, Scenario):
     stream_settings: ClassVar[Mapping[str, str]] = {"epochs": "finetune_epochs", "lr": "finetune_lr"}
 
     def load(self, request: LoadRequest) -> ScenarioData:
+        return self._load(request, None)
+
+    def load_for_test(self, request: LoadRequest, learned: Learned) -> ScenarioData:
+        assert isinstance(learned.reader, QuestionReader)
+        learned.reader.check_weights(self.weights)
+        return self._load(request, learned.reader)
+
+    def _load(self, request: LoadRequest, reader: QuestionReader | None) -> ScenarioData:
+        """With a trained model's `reader`, words are numbered and features are scaled as that model knows them."""
         data, seed, device, progress = request
         train_split = SPLITS[data.sets[0]][0]
         test_splits = [split for split in _TEST_SET_OF if any(split in SPLITS[name] for name in data.sets)]
         with data.source(progress=progress) as source:
             splits = [train_split, *test_splits]
-            table = QuestionTable(source, splits, extra_test_sets=data.extra_test_sets, progress=progress)
+            table = QuestionTable(
+                source,
+                splits,
+                extra_test_sets=data.extra_test_sets,
+                vocabulary=reader.vocabulary if reader else None,
+                progress=progress,
+            )
             trained, validation = self.first_phase(table)
             test_sets = {_TEST_SET_OF[split]: table.rows[split] for split in test_splits} | table.extra_rows
             if self.evaluate_on == "validation":
@@ -71,13 +95,16 @@ class Clevr(FeatureSettings, FirstPhaseSplit, Scenario):
             if not any(map(len, test_sets.values())):
                 raise UserError("The validation sets are empty, so nothing could be measured. Raise `validation`.")
             inputs = QuestionInputs(table, self.features(source, table, device, progress))
-        if self.standardise:
+        if reader:
+            inputs.statistics = reader.statistics
+        elif self.standardise:
             inputs.standardise_by(trained)
 
         examples = Examples(
             inputs=inputs,
             bytes_each=2 * int(np.prod(inputs.feature_shape)) + table.most_words * table.words.itemsize + 1,
             ids=table.ids,
+            keys=table.keys,
             pictures=partial(_pictures, data, table),
             vocabulary=table.vocabulary,
             labels=table.answer,
@@ -107,6 +134,27 @@ class Clevr(FeatureSettings, FirstPhaseSplit, Scenario):
 
     def metrics(self, counts: pd.DataFrame, data: ScenarioData) -> dict[str, float | None]:
         return phase_metrics(counts, list(data.test_sets), _official_sets(data))
+
+    def final_metrics(self, counts: pd.DataFrame, data: ScenarioData) -> dict[str, float | None]:
+        other_moment = "_before" if self.has_stream else "_after"
+        metrics = self.metrics(counts, data)
+        is_final = {name: other_moment not in name and name.startswith((*data.test_sets, "mean_")) for name in metrics}
+        return {name: value for name, value in metrics.items() if is_final[name] and value is not None}
+
+    def reader(self, data: ScenarioData) -> QuestionReader:
+        inputs = unwrap(data.examples.inputs)
+        assert isinstance(inputs, QuestionInputs)
+        return QuestionReader(
+            backbone=self.backbone,
+            weights=self.weights,
+            compared_weights=compared_weights(self.weights),
+            image_size=self.image_size,
+            vocabulary=data.examples.vocabulary,
+            statistics=inputs.statistics,
+        )
+
+    def condition_names(self, data: ScenarioData) -> list[str]:
+        return ["A", "B"]
 
     def sizes(self, counts: pd.DataFrame, data: ScenarioData) -> dict[str, int]:
         return super().sizes(counts, data) | phase_sizes(counts, list(data.test_sets))

@@ -24,6 +24,11 @@ PAIR_NOVELTY = ("seen", "novel", "unknown")
 UNKNOWN_WORD = 1  # after padding, which is 0
 
 
+def word_numbers(words: Sequence[str], vocabulary: Sequence[str]) -> list[int]:
+    number_of = {word: number for number, word in enumerate(vocabulary)}
+    return [number_of.get(word, UNKNOWN_WORD) for word in words]
+
+
 @dataclass
 class _OtherImages:
     """Images that only the extra test sets ask about."""
@@ -44,6 +49,7 @@ class QuestionTable:
         splits: Sequence[str],
         *,
         extra_test_sets: Mapping[str, Path] | None = None,
+        vocabulary: Sequence[str] | None = None,
         progress: bool,
     ) -> None:
         self.stores = [open_questions(source, split, progress=progress) for split in splits]
@@ -64,6 +70,8 @@ class QuestionTable:
             np.concatenate([getattr(store, name) for store in stores]) for name in ("number", "answer", "kind", "pairs")
         )
         self.image_pairs = np.concatenate([store.image_pairs for store in self.stores])
+        # Only the first split's words are known, so that a first phase does not depend on what is tested later.
+        self.vocabulary = vocabulary or ["<padding>", "<unknown>", *stores[0].vocabulary]
         self._index_words(stores, first_rows)
         self.refuse_extra_questions_about(self.rows[splits[0]], f"in the training split, {splits[0]}")
 
@@ -101,14 +109,11 @@ class QuestionTable:
         )
 
     def _index_words(self, stores: Sequence[QuestionStore], first_rows: np.ndarray) -> None:
-        # Only the first split's words are known, so that a first phase does not depend on what is tested later.
-        self.vocabulary = ["<padding>", "<unknown>", *stores[0].vocabulary]
-        number_of = {word: number for number, word in enumerate(self.vocabulary)}
         self.most_words = max(store.words.shape[1] for store in self.stores)  # an extra question may have more
         width = max(store.words.shape[1] for store in stores)
         self.words = np.zeros((len(self.image), width), np.min_scalar_type(len(self.vocabulary)))
         for store, first in zip(stores, first_rows, strict=False):
-            numbers = np.array([0, *(number_of.get(word, UNKNOWN_WORD) for word in store.vocabulary)], self.words.dtype)
+            numbers = np.array([0, *word_numbers(store.vocabulary, self.vocabulary)], self.words.dtype)
             self.words[first : first + len(store), : store.words.shape[1]] = numbers[store.words]
 
     def refuse_extra_questions_about(self, trained: np.ndarray, where: str) -> None:
@@ -138,6 +143,12 @@ class QuestionTable:
             suffix = f"-{repeat + 1}" if repeat else ""
             ids.append(f"{self.images[image]}/{number}{suffix}")
         return ids
+
+    def keys(self, rows: np.ndarray) -> list[str]:
+        """The image's name and the question's number, length and answer. They do not depend on the vocabulary."""
+        lengths = np.count_nonzero(self.words[rows], axis=1)
+        numbers = np.column_stack([self.number[rows], lengths, self.answer[rows]]).tolist()
+        return [f"{self.images[image]} {rest}" for image, rest in zip(self.image[rows].tolist(), numbers, strict=True)]
 
     @cached_property
     def _repeats(self) -> np.ndarray:

@@ -21,6 +21,7 @@ from colorfast.benchmarks.scenarios.labelled.protocols import (
 )
 from colorfast.benchmarks.scenarios.labelled.split import Split
 from colorfast.benchmarks.scenarios.labelled.stream import LabelledStream
+from colorfast.benchmarks.scenarios.learned import Learned
 from colorfast.benchmarks.scenarios.orders import OrderSettings
 from colorfast.benchmarks.scenarios.scenario_data import ScenarioData
 from colorfast.reports.description import Description, Nouns, plural
@@ -59,6 +60,10 @@ class UserImagesScenario(ImageProtocol, LabelledStream):
             seed=request.seed,
             about=about | {"image_size": image_size, "dropped": images.dropped},
         )
+
+    def load_for_test(self, request: LoadRequest, learned: Learned) -> ScenarioData:
+        images = self.read_images(request.data.paths, request.progress)
+        return self.tests_of(images, learned, describe_data(request.data.paths or [], images))
 
     @classmethod
     def has_colour_labels(cls, settings: Mapping[str, Any], data: Data) -> bool:

@@ -1,23 +1,30 @@
 """From a table of labelled images and its split to a stream, its test sets and its blind baselines."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from PIL import Image
 from torch import Tensor
 
-from colorfast.benchmarks.data.labelled import LabelledImages
+from colorfast.benchmarks.data.labelled import TEST, LabelledImages
+from colorfast.benchmarks.data.tables.spelling import label_key
 from colorfast.benchmarks.scenarios.base import Scenario
 from colorfast.benchmarks.scenarios.examples import Examples
 from colorfast.benchmarks.scenarios.labelled.description import baseline_names
 from colorfast.benchmarks.scenarios.labelled.split import Split
+from colorfast.benchmarks.scenarios.learned import Learned
 from colorfast.benchmarks.scenarios.orders import OrderSettings, arrange_stream
+from colorfast.benchmarks.scenarios.readers import PictureReader
 from colorfast.benchmarks.scenarios.scenario_data import ScenarioData
 from colorfast.devices import to_device
 from colorfast.errors import UserError
 from colorfast.reports.description import Nouns
+
+type _Named = tuple[np.ndarray, Sequence[str]]  # each row's index into a list of names
 
 
 class LabelledStream(OrderSettings, Scenario):
@@ -43,17 +50,12 @@ class LabelledStream(OrderSettings, Scenario):
                 "Use more data, or change the split's settings; `data info` shows the sizes."
             )
         has_objects = self.condition_privilege is not None
-        examples = Examples(
-            inputs=partial(_inputs, images, image_size),
-            bytes_each=3 * image_size**2 + 1,
-            ids=images.rows["id"].to_numpy().__getitem__,
-            pictures=partial(_pictures, images),
-            labels=images.rows["label"].to_numpy() if has_objects else split.object_of,
-            label_names=images.label_names if has_objects else split.object_names,
-            groups=split.object_of,
-            group_names=split.object_names,
-            conditions=split.object_of if has_objects else None,
+        labels = (
+            (images.rows["label"].to_numpy(), images.label_names)
+            if has_objects
+            else (split.object_of, split.object_names)
         )
+        examples = self._examples(images, image_size, labels, (split.object_of, split.object_names))
         overall, per_object = baseline_names(nouns)
         commonest = np.bincount(examples.labels[split.train]).argmax()
         blind_answers = {overall: np.full(len(examples), commonest)}
@@ -67,6 +69,47 @@ class LabelledStream(OrderSettings, Scenario):
             validation_sets=split.validation,
             blind_baselines={name: answers.take for name, answers in blind_answers.items()},
             data=about,
+        )
+
+    def tests_of(self, images: LabelledImages, learned: Learned, about: dict[str, Any]) -> ScenarioData:
+        """The data's test side, or all of it if it has none. What is seen or novel depends on the run's training."""
+        assert isinstance(learned.reader, PictureReader)
+        rows = images.rows
+        labels = (rows["label"].to_numpy(), images.label_names)
+        is_tested = (rows["side"] == TEST).to_numpy()
+        is_tested = is_tested if is_tested.any() else np.ones(len(rows), bool)
+        groups, sets = labels, {"test": is_tested}
+        if self.condition_privilege is not None:
+            object_of, object_names = pd.factorize(rows["object"], sort=True)
+            groups = (object_of, list(object_names))
+            objects = [label_key(name) for name in rows["object"]]
+            pairs = zip(objects, (label_key(images.label_names[label]) for label in rows["label"]), strict=True)
+            is_seen = np.array([pair in learned.pairs for pair in pairs])
+            is_trained_object = np.isin(objects, [name for name, _ in learned.pairs])
+            sets = {
+                "seen": is_seen,
+                "novel_combination": is_trained_object & ~is_seen,
+                "novel_object": ~is_trained_object,
+            }
+        return ScenarioData(
+            examples=self._examples(images, learned.reader.shape[-1], labels, groups),
+            experiences=[],
+            test_sets={name: np.flatnonzero(is_member & is_tested) for name, is_member in sets.items()},
+            data=about,
+        )
+
+    def _examples(self, images: LabelledImages, size: int, labels: _Named, groups: _Named) -> Examples:
+        return Examples(
+            inputs=partial(_inputs, images, size),
+            bytes_each=3 * size**2 + 1,
+            ids=images.rows["id"].to_numpy().__getitem__,
+            keys=images.keys,
+            pictures=partial(_pictures, images),
+            labels=labels[0],
+            label_names=labels[1],
+            groups=groups[0],
+            group_names=groups[1],
+            conditions=None if self.condition_privilege is None else groups[0],
         )
 
 

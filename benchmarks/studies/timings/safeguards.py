@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from time import perf_counter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import click
 import torch
@@ -165,7 +165,7 @@ def _runs_in_a_loop(folder: Path, data: Path) -> float:
 
 
 def _runs_in_a_sweep(folder: Path, data: Path) -> float:
-    resources = {"out": _set_up(folder), "device": "cpu", "workers": 1, "threads": 1, "progress": False}
+    resources: dict[str, Any] = {"out": _set_up(folder), "device": "cpu", "workers": 1, "threads": 1, "progress": False}
     started = perf_counter()
     done = sweep(SCENARIO, "er", model=MODEL, data=data, seeds=_SWEPT_RUNS, settings=SETTINGS, tuned=None, **resources)
     if done.failures:

@@ -20,6 +20,7 @@ from colorfast.benchmarks.harness.run.networks import build_network
 from colorfast.benchmarks.harness.run.scenario import load_planned_scenario
 from colorfast.benchmarks.harness.train.evaluation import EvaluationSettings
 from colorfast.benchmarks.harness.train.phase import Learner, Trained
+from colorfast.benchmarks.harness.train.recorder import Recorder
 from colorfast.benchmarks.scenarios.scenario_data import ScenarioData
 from colorfast.benchmarks.studies.timings.turns import Options
 from colorfast.reports.record import CHECKPOINT
@@ -87,12 +88,14 @@ def short_run(options: Options, scenario: str, strategy: str, **settings: object
     experiment = plan.experiment
     device = runtime.choose_device(options.device)
     with experiment.modules.active(), InputLog(experiment.codes, plan.settings) as inputs:
-        context = RunContext(plan=plan, device=device, inputs=inputs, progress=False, say=_ignore, tell=_ignore)
+        context = RunContext(
+            plan=plan, device=device, inputs=inputs, recorder=Recorder(), progress=False, say=_ignore, tell=_ignore
+        )
         _, data = load_planned_scenario(plan, device, progress=False)
         if plan.features == "none":
             model = build_network(plan, data, plan.seed)
         else:
-            data, model, _ = head_over_features(context, data)
+            data, model, *_ = head_over_features(context, data)
         if experiment.strategy.needs_conditions or plan.features != "none":
             data = replace(data, examples=data.examples.with_conditions())
         [part] = experiment.strategy.parts

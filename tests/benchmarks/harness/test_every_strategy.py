@@ -7,7 +7,7 @@ import colorfast
 from colorfast.benchmarks.scenarios.examples import Examples
 from colorfast.errors import UserError
 from colorfast.strategies import STRATEGIES, Trainer
-from support import interrupted_and_resumed, same_files, tiny_mac_run, tiny_run
+from support import assert_answers_as_recorded, interrupted_and_resumed, same_files, tiny_mac_run, tiny_run
 
 ONLINE = [name for name in STRATEGIES if name not in ("offline", "finetune", "naive", "er", "agem")]
 SMALL = {name: {"memory": 6} if hasattr(kind, "memory") else {} for name, kind in STRATEGIES.items()}
@@ -33,6 +33,7 @@ def test_on_gqa_it_never_looks_ahead_and_neither_tests_nor_interruptions_change_
         monkeypatch, lambda: tiny_run(world, tmp_path / "parts", strategy, eval_points=4, **SMALL[strategy]), [3, 13]
     )
     assert same_files(whole, resumed, ["weights.safetensors", "predictions.csv"])
+    assert_answers_as_recorded(resumed, world)
 
 
 @pytest.mark.parametrize("strategy", [name for name in ONLINE if name != "palette"])
@@ -47,6 +48,7 @@ def test_on_cogent_it_starts_from_the_shared_first_phase_does_something_and_resu
         monkeypatch, lambda: tiny_mac_run(solids, tmp_path / "parts", strategy, lr=0.01, **SMALL[strategy]), [1, 2]
     )
     assert same_files(whole, resumed)
+    assert_answers_as_recorded(resumed, solids)
     if strategy in ("hypernet", "slda"):  # the network under their layers is the first phase's
         example = whole.predictions["example"][0]
         assert np.allclose(colorfast.attention(whole, example, progress=False)[0].on_words.sum(axis=1), 1)

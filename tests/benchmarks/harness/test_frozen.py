@@ -5,7 +5,7 @@ from safetensors.torch import load_file
 
 from colorfast.errors import UserError
 from colorfast.models import ClassifierSettings, build_classifier
-from support import TINY_MODEL, tiny_run, tiny_scenario
+from support import TINY_MODEL, assert_answers_as_recorded, tiny_run, tiny_scenario
 
 
 def stores(home):
@@ -24,6 +24,7 @@ def test_features_are_the_networks_and_are_computed_once_for_all(world, tmp_path
         assert ("oracle features" in run.result["privileges"]) == (features == "offline")
     assert "stored examples" not in runs[0].result["privileges"]
 
+    assert_answers_as_recorded(runs[1], world)
     [store] = stores(own_home)
     model = build_classifier(TINY_MODEL, classes=25, settings=ClassifierSettings(weights="random")).eval()
     if features == "offline":

@@ -14,7 +14,17 @@ from colorfast.benchmarks.scenarios.metrics import stream_metrics
 from colorfast.errors import UserError
 from colorfast.models import ClassifierSettings, build_classifier
 from reference import plain_training
-from support import TINY, TINY_MODEL, box, interrupted_and_resumed, same_files, tiny_run, tiny_scenario, write_gqa
+from support import (
+    TINY,
+    TINY_MODEL,
+    assert_answers_as_recorded,
+    box,
+    interrupted_and_resumed,
+    same_files,
+    tiny_run,
+    tiny_scenario,
+    write_gqa,
+)
 
 
 def weights(run):
@@ -36,7 +46,12 @@ def test_the_record(er_run, world):
     scenario, result = tiny_scenario(world), er_run.result
     train = sum(map(len, scenario.experiences))
     files = {"result.json", "counts.csv", "predictions.csv", "weights.safetensors", "strategy.pt", "examples.json"}
-    assert {path.name for path in er_run.folder.iterdir()} == files | {"logits.npy"}
+    assert {path.name for path in er_run.folder.iterdir()} == files | {
+        "logits.npy",
+        "model.pt",
+        "config.toml",
+        "progress.csv",
+    }
     assert (result["format"], result["data"]["name"], result["privileges"]) == (2, "builtin", ["stored examples"])
     assert result["settings"].items() >= (TINY | {"memory": 7, "image_size": 32, "batch_norm": "update"}).items()
     assert result["sizes"] == {"train": train, "experiences": 6} | {k: len(v) for k, v in scenario.test_sets.items()}
@@ -109,7 +124,8 @@ def test_evaluation_does_not_change_the_result(world, tmp_path, strategy):
 def test_every_strategy_trains_on_the_stream_and_nothing_else(world, tmp_path, strategy, monkeypatch):
     fetched, batch = set(), Examples.batch  # only training asks for labelled batches
     monkeypatch.setattr(Examples, "batch", lambda self, rows, device: fetched.update(rows) or batch(self, rows, device))
-    result = tiny_run(world, tmp_path, strategy).result
+    result = (run := tiny_run(world, tmp_path, strategy)).result
+    assert_answers_as_recorded(run, world)
     assert fetched == set(np.concatenate(tiny_scenario(world).experiences))
     passes = {"finetune": 3, "offline": 5}.get(strategy, 1)
     assert result["cost"]["train_examples"] == passes * len(fetched)

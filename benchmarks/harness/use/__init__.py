@@ -1,0 +1,1 @@
+"""What comes after a run: using its model, and freeing disk space."""
