@@ -3,6 +3,7 @@
 from io import BytesIO
 
 import numpy as np
+import pandas as pd
 
 from colorfast.benchmarks.harness.run.attention import attend
 from colorfast.benchmarks.harness.train.evaluation import Evaluator
@@ -12,11 +13,11 @@ from colorfast.reports.record import Exhibit
 from colorfast.seeding import generator
 
 _LONGEST_SIDE = 160
-_MISTAKES = 6
+_MISTAKES = 8
 
 
 def choose_exhibits(evaluator: Evaluator) -> list[Exhibit]:
-    """From each test set, at random: six misclassified examples, or one right and one wrong with MAC's attention."""
+    """From each test set: examples of the commonest mistakes, or one right and one wrong with MAC's attention."""
     examples, answers = evaluator.data.examples, evaluator.final_answers
     mac = next((layer for layer in evaluator.final_model.modules() if isinstance(layer, MacNetwork)), None)
     random = generator(0, "exhibits")
@@ -24,7 +25,11 @@ def choose_exhibits(evaluator: Evaluator) -> list[Exhibit]:
     for name, rows in evaluator.data.test_sets.items():
         rows = random.permutation(rows)
         is_right = answers[rows] == examples.labels[rows]
-        picked = [*rows[is_right][:1], *rows[~is_right][:1]] if mac else rows[~is_right][:_MISTAKES]
+        right, wrong = rows[is_right], rows[~is_right]
+        if mac:
+            picked = [*right[:1], *wrong[:1]]
+        else:
+            picked = list(wrong[commonest_mistakes_first(examples.labels[wrong], answers[wrong])[:_MISTAKES]])
         chosen += [(name, row) for row in picked]
 
     rows = np.array([row for _, row in chosen], int)
@@ -50,3 +55,9 @@ def choose_exhibits(evaluator: Evaluator) -> list[Exhibit]:
             exhibit.words = [examples.vocabulary[word] for word in x.words[0].tolist()]
             exhibit.on_words, exhibit.on_image = (part.astype(float).round(4).tolist() for part in attend(mac, x))
     return exhibits
+
+
+def commonest_mistakes_first(labels: np.ndarray, answers: np.ndarray) -> np.ndarray:
+    """An order of wrong answers: one of each pair of label and answer, the commonest first, then a second of each."""
+    mistakes = pd.DataFrame({"label": labels, "answer": answers}).groupby(["label", "answer"])
+    return np.lexsort((-mistakes.transform("size").to_numpy(), mistakes.cumcount().to_numpy()))

@@ -49,6 +49,7 @@ def save_finished(
     idle = [part.name for part, plugin in parts if any(plugin is other for other in trainer.effects.without_effect)]
     result = header | {
         "identity": header["identity"] | {"inputs": dict(sorted(context.inputs.digests.items()))},
+        "meanings": _meanings(plan),
         "privileges": privileges,
         "unranked": _why_unranked(privileges, prepared),
         "ineffective": idle,
@@ -73,6 +74,13 @@ def save_finished(
     exhibits = choose_exhibits(evaluator)
     record.save_run(folder, result, counts, evaluator.predictions_table(), exhibits, logged)
     (folder / record.CHECKPOINT).unlink(missing_ok=True)
+
+
+def _meanings(plan: Plan) -> dict[str, dict[str, str]]:
+    """A sentence for each strategy and each given setting, so that a report can explain the names of its rows."""
+    strategies = {part.name: part.summary for part in plan.experiment.strategy.parts}
+    settings = {name: plan.declarations[name].meaning for name in plan.given if name in plan.declarations}
+    return {"strategies": strategies, "settings": settings}
 
 
 def _privileges(plan: Plan, prepared: Prepared, trained: Trained) -> list[str]:
