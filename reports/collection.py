@@ -64,6 +64,11 @@ class _Identity(msgspec.Struct):
     inputs: dict[str, str | None] = {}
 
 
+class _Meanings(msgspec.Struct):
+    strategies: dict[str, str] = {}
+    settings: dict[str, str] = {}
+
+
 class _Header(msgspec.Struct):
     """What is relied on in the record of any run."""
 
@@ -98,6 +103,7 @@ class _Result(_Header):
     first_phase: dict[str, Any] | None
     device: str
     threads: int
+    meanings: _Meanings = msgspec.field(default_factory=_Meanings)
 
 
 def collect(folders: Folders) -> tuple[list[Attempt], list[Problem]]:

@@ -6,7 +6,6 @@ from typing import Any
 
 import msgspec
 import numpy as np
-import pandas as pd
 
 from colorfast.reports import statistics
 from colorfast.reports.collection import Attempt, Problem
@@ -14,6 +13,7 @@ from colorfast.reports.description import Description
 from colorfast.reports.entry import Entry
 from colorfast.reports.grouping import pool_seeds, split_by_task
 from colorfast.reports.labels import name_entries
+from colorfast.reports.looks import looks_of
 from colorfast.reports.ranking import Seeds, ranking_seeds
 from colorfast.reports.summary import Summary
 
@@ -23,6 +23,10 @@ class Comparison:
 
     def __init__(self, entries: Sequence[Entry]) -> None:
         name_entries(entries)
+        by_label = sorted(entries, key=lambda entry: entry.label)  # not by score, which more seeds would change
+        self.upper_bounds = {entry.strategy for entry in entries if entry.is_bound}
+        looks = looks_of([entry.strategy for entry in by_label], self.upper_bounds)
+        self.looks = dict(zip(by_label, looks, strict=True))
         headers = [attempt.header for entry in entries for attempt in entry.attempts]
         # The record that speaks for all: a finished run's if there is one, in the newest format.
         self.header: dict[str, Any] = max(headers, key=lambda header: ("metrics" in header, header["format"]))
@@ -79,20 +83,39 @@ class Comparison:
         sizes = sorted({summary.header["sizes"].get(name, 0) for summary in self.summaries})
         return f"{sizes[0]:,}" if len(sizes) == 1 else f"{sizes[0]:,} to {sizes[-1]:,}"
 
-    def differences(self, metric: str) -> pd.DataFrame:
-        """The leader less each other row, on the ranking's seeds that both have. Corrected over all pairs of rows.
+    @cached_property
+    def scored(self) -> list[Entry]:
+        """The rows that have a finished run."""
+        return [entry for entry in self.entries if entry.scored]
 
-        A row that failed on one of those seeds is left out, because the seeds that it finished are no fair sample.
-        """
-        rows = self.contenders + [
-            entry
-            for entry in self.incomplete
-            if entry.failed.keys().isdisjoint(self.seeds) and not entry.finished.keys().isdisjoint(self.seeds)
-        ]
-        by_seed = {entry.label: pd.Series(entry.values(metric), [run.seed for run in entry.scored]) for entry in rows}
-        pairs = statistics.paired_differences(pd.DataFrame(by_seed).reindex(self.seeds))
-        leader = self.contenders[0].label if self.contenders else None
-        return pairs[pairs["first"] == leader]
+    @cached_property
+    def has_several_seeds(self) -> bool:
+        """Whether any score is a mean, with an interval."""
+        return any(len(entry.scored) > 1 for entry in self.entries)
+
+    def blind_scores(self, metric: str) -> dict[str, float]:
+        """Each blind baseline's mean over the ranking's seeds, since a scenario's split may depend on the seed."""
+        by_seed = {summary.seed: summary.header["baselines"] for summary in self.summaries}
+        by_run = [by_seed[seed] for seed in self.seeds or by_seed]
+        test_sets = self.description.metrics[metric].accuracy_on
+        means = {}
+        for name in dict.fromkeys(name for baselines in by_run for name in baselines):
+            scores = [baselines.get(name, {}).get(test_set) for baselines in by_run for test_set in test_sets]
+            means[name] = float(statistics.mean(np.array(scores, float)))
+        return means
+
+    def best_blind(self, metric: str) -> tuple[str, float] | None:
+        """The name and the score of the blind baseline that is hardest to beat."""
+        scores = [(name, score) for name, score in self.blind_scores(metric).items() if np.isfinite(score)]
+        return max(scores, key=lambda item: item[1], default=None)
+
+    def standing(self, entry: Entry) -> str:
+        """What must follow a row's label wherever the ranking's table is not beside it."""
+        if entry.unranked:
+            return f", {entry.unranked}"
+        if not self.has_the_seeds(entry):
+            return ", not ranked: some seeds failed" if entry.failed else ", not ranked: other seeds"
+        return ""
 
     def _is_ranked(self, entry: Entry) -> bool:
         has_score = bool(np.isfinite(entry.mean(self.description.headline)))

@@ -1,5 +1,6 @@
 """CSV in which names stay text, for pandas and for spreadsheets."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +13,19 @@ _TEXT_COLUMNS = ["predictor", "occasion", "test_set", "example", "group", "pairs
 # A spreadsheet would run a name that starts like a formula, so such names are stored behind an apostrophe.
 _FORMULA_STARTS = tuple("=+-@\t\r'")
 
+_NEEDS_QUOTES = re.compile(r'[",\r\n]')
+
 
 def csv_text(table: pd.DataFrame) -> str:
     """CSV that a spreadsheet opens without running any name as a formula."""
     escaped = {str(name): table[name].map(_as_text) for name in table.select_dtypes(exclude="number")}
     return table.assign(**escaped).rename(columns=_as_text).to_csv(index=False, lineterminator="\n")
+
+
+def csv_field(text: str) -> str:
+    """One name, as it stands in a line of CSV."""
+    text = _as_text(text)
+    return '"{}"'.format(text.replace('"', '""')) if _NEEDS_QUOTES.search(text) else text
 
 
 def write_table(path: Path, table: pd.DataFrame) -> None:

@@ -11,6 +11,7 @@ from colorfast.reports import statistics
 from colorfast.reports.collection import Attempt, Failure
 from colorfast.reports.record import UPPER_BOUND
 from colorfast.reports.summary import Summary
+from colorfast.reports.table import Cell, percent
 from colorfast.reports.wording import no_effect, seeds_text
 
 
@@ -56,6 +57,11 @@ class Entry:
         reasons = dict.fromkeys(summary.header["unranked"] for summary in self.finished.values())
         return ", ".join(filter(None, reasons)) or None
 
+    @cached_property
+    def privileges(self) -> list[str]:
+        """Those that any of its runs had."""
+        return list(dict.fromkeys(name for summary in self.finished.values() for name in summary.header["privileges"]))
+
     @property
     def is_bound(self) -> bool:
         return self.unranked == UPPER_BOUND
@@ -78,6 +84,13 @@ class Entry:
         """A metric or a cost of each scored run; NaN where it is undefined."""
         results = (summary.run.result for summary in self.scored)
         return np.array([result["cost"].get(name, result["metrics"].get(name)) for result in results], float)
+
+    def by_seed(self, name: str) -> dict[int, float]:
+        return dict(zip((summary.seed for summary in self.scored), self.values(name).tolist(), strict=True))
+
+    def score(self, metric: str) -> Cell:
+        """The mean and its interval, in per cent."""
+        return percent(self.mean(metric), self.half_width(metric))
 
     def mean(self, name: str) -> float:
         return float(statistics.mean(self.values(name)))

@@ -1,81 +1,204 @@
-"""Figures that compare a comparison's rows. Each row is drawn from the same seeds as in the tables."""
+"""Charts that compare a comparison's rows. Each row is drawn from the same seeds as in the tables.
 
+To add a chart, write a function that yields a `Gallery`, and list it in `galleries`.
+"""
+
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any
 
 import numpy as np
-from matplotlib.axes import Axes
 
-from colorfast.reports import statistics
+from colorfast.reports import looks, statistics
+from colorfast.reports.chart import Axis, Chart, Gallery, Point, Series
 from colorfast.reports.comparison import Comparison
+from colorfast.reports.costs import COSTS, Cost
 from colorfast.reports.description import Breakdown
 from colorfast.reports.entry import Entry
 from colorfast.reports.labels import label_of, varying
-from colorfast.reports.style import Looks, Plot, add_legend, new_axes, plot_of, printable
-from colorfast.reports.summary import Summary
-from colorfast.reports.wording import unique
+from colorfast.reports.summary import LOGGED_PLACES, Summary
+from colorfast.reports.table import Cell, number, percent
+from colorfast.reports.wording import listed, unique
 
-MOST_LINES = 12
-_MOST_SWEPT = 4
-_VARIANTS = [("-", "full"), ("--", "none"), ("-.", "left"), ((0, (5, 1, 1, 1, 1, 1)), "top"), ((0, (8, 4)), "right")]
-_COSTS = {"train_seconds": ("training time", "s", 1), "memory_bytes": ("what the strategy stores", "MB", 1e6)}
+MOST_LINES = 10  # that are drawn at first
+_MOST_CHARTS = 12  # of one kind
+_PROGRESS = Axis("Training done, %", "percent")
 
 
-def shown_entries(comparison: Comparison) -> list[Entry]:
-    """As many as a figure can hold: a bound, then each strategy's best, then the rest, in the table's order."""
-    entries = [entry for entry in comparison.entries if entry.scored]
+def galleries(comparison: Comparison) -> list[Gallery]:
+    makers = (curves, logged_values, swept_settings, costs)
+    return [gallery for make in makers for gallery in make(comparison) if gallery.charts]
+
+
+def first_choice(comparison: Comparison, most: int) -> list[Entry]:
+    """If not all rows fit: a bound, then each strategy's best, then the rest. They keep the table's order."""
+    entries = comparison.scored
     best = set({entry.strategy: entry for entry in reversed(entries)}.values())
-    chosen = sorted(entries, key=lambda entry: (entry not in best, not entry.is_bound))[:MOST_LINES]
+    chosen = set(sorted(entries, key=lambda entry: (entry not in best, not entry.is_bound))[:most])
     return [entry for entry in entries if entry in chosen]
 
 
-def curves(comparison: Comparison, looks: Looks) -> Iterator[Plot]:
+def scores(comparison: Comparison) -> Gallery | None:
+    """Each row's final score, with its interval and its seeds."""
+    if len(comparison.summaries) < 2:
+        return None
+    charts = []
+    for metric in comparison.compared[:_MOST_CHARTS]:
+        title = comparison.description.metrics[metric].title
+        series = []
+        for entry in comparison.scored:
+            point = Point("", Cell(""), entry.score(metric), tuple((100 * entry.values(metric)).tolist()))
+            series.append(_series(comparison, entry, [point]))
+        series += _blind_level(comparison, metric)
+        charts.append(Chart("strips", f"scores-{metric}", title, Axis(""), _accuracy_axis(title), series))
+    note = "A dashed line is the best blind baseline." if comparison.best_blind(comparison.description.headline) else ""
+    if comparison.has_several_seeds:
+        note = f"Each marker is a mean, with its 95% interval. Each short upright line is one seed. {note}"
+    return _gallery(comparison, "Final scores", note, charts, most=2 * MOST_LINES)
+
+
+def curves(comparison: Comparison) -> Iterator[Gallery]:
     if not comparison.has_stream:
         return
+    charts = []
     for name in comparison.test_sets:
         title = comparison.description.test_sets[name].title
-        entries = [entry for entry in shown_entries(comparison) if any(name in run.curves for run in entry.scored)]
-        labels = _legend_labels(comparison, entries)
-        axes = new_axes("Training done, %", f"{title}: accuracy, %", labels)
-        bounds = [entry for entry in entries if entry.is_bound]
-        handles = {}
-        for entry, label, style in zip(entries, labels, _styles(entries, looks), strict=True):
-            if entry.is_bound:
-                handles[label] = _bound(axes, entry, name, looks, bounds.index(entry))
+        series = []
+        for entry in comparison.scored:
+            runs = [summary for summary in entry.scored if name in summary.curves]
+            if runs and entry.is_bound and len(comparison.scored) > 1:
+                series.append(_level(comparison, entry, name))
+            elif runs:
+                progress = 100 * _aligned(runs, [summary.progress for summary in runs]).mean(axis=0)
+                accuracy = 100 * _aligned(runs, [summary.curves[name] for summary in runs])
+                curve = _series(comparison, entry, _points(progress, accuracy, ".1f"))
+                series.append(curve._replace(seeds=tuple(summary.seed for summary in runs)))
+        charts.append(Chart("curves", f"curve-{name}", title, _PROGRESS, _accuracy_axis(title), series))
+
+    sentences = ["The model is tested on each whole test set several times during training."]
+    if any(summary.is_sampled for summary in comparison.summaries):
+        sentences = ["Curves use a fixed sample of the larger test sets, so their ends may differ from the table."]
+    if comparison.has_several_seeds:
+        sentences.append("Each curve is a mean over seeds.")
+    if any(series.level for chart in charts for series in chart.series):
+        sentences.append("A dotted line is an upper bound's final accuracy.")
+    yield _gallery(comparison, "Accuracy during training", " ".join(sentences), charts)
+
+
+def logged_values(comparison: Comparison) -> Iterator[Gallery]:
+    names = list(dict.fromkeys(name for entry in comparison.scored for run in entry.scored for name in run.logged))
+    charts = []
+    for name in names[:_MOST_CHARTS]:
+        series = []
+        for entry in comparison.scored:
+            nothing = np.full(LOGGED_PLACES, np.nan)
+            values = np.stack([summary.logged.get(name, nothing) for summary in entry.scored])
+            places = np.flatnonzero(np.isfinite(values).any(axis=0))
+            if len(places):
+                series.append(_series(comparison, entry, _points(places, values[:, places], ".4g")))
+        if series:
+            charts.append(Chart("curves", f"logged-{name}", name, _PROGRESS, Axis(name), series))
+    note = "Values that were logged during training. Each point is the average over one per cent of training"
+    note += ", and over the seeds that logged a value there." if comparison.has_several_seeds else "."
+    note += " NaN and infinite values are left out."
+    if left_out := names[_MOST_CHARTS:]:
+        note += f" Not drawn: {listed(left_out)}. Each run's logged.csv has them all."
+    yield _gallery(comparison, "Logged values", note, charts)
+
+
+def swept_settings(comparison: Comparison) -> Iterator[Gallery]:
+    """A chart for each setting that varies while all else stays the same, the seeds included."""
+    entries = comparison.scored
+    sweeps = ((name, _sweep_lines(entries, name)) for name in varying(entry.settings for entry in entries))
+    for name, lines in islice((sweep for sweep in sweeps if sweep[1]), _MOST_CHARTS):
+        labels = unique(_line_label(comparison, line, name) for line in lines)
+        charts = [_swept_setting(comparison, name, lines, labels, metric) for metric in comparison.compared[:3]]
+        note = f"Along each line, only {name} changes.{_error_bars(comparison)}"
+        yield Gallery(f"Accuracy against {name}", note, charts, hidden=set(labels[MOST_LINES:]))
+
+
+def costs(comparison: Comparison) -> Iterator[Gallery]:
+    if len(comparison.scored) < 2:
+        return
+    charts = [_cost_chart(comparison, cost) for cost in COSTS]
+    note = f"Higher and further left is better.{_error_bars(comparison)}"
+    if any(series.level for chart in charts for series in chart.series):
+        note += " A dotted line is an upper bound, which keeps all the data."
+    yield _gallery(comparison, "Accuracy against cost", note, charts, most=2 * MOST_LINES)
+
+
+def breakdown_parts(comparison: Comparison, breakdown: Breakdown) -> list[str]:
+    """Those that hold any example."""
+    metrics = comparison.header.get("metrics", {})
+    return [part for part, metric in breakdown.before.items() if metrics.get(metric) is not None]
+
+
+def breakdown_gallery(comparison: Comparison, breakdown: Breakdown, parts: Sequence[str]) -> Gallery:
+    """The accuracy on parts of a test set, before and after the second phase."""
+    series = []
+    for entry in comparison.scored:
+        points = []
+        for part in parts:
+            before = entry.score(breakdown.before[part])
+            if breakdown.after:
+                points.append(Point(part, Cell(part), entry.score(breakdown.after[part]), before=before))
             else:
-                handles[label] = _curve(axes, entry, name, style, band_alpha=0.4 / max(3, len(entries)))
-        add_legend(axes, handles)
-        yield plot_of(f"curve-{name}", f"{title}: the mean over seeds, with its 95% band.", axes)
+                points.append(Point(part, Cell(part), before))
+        series.append(_series(comparison, entry, points))
+    title = comparison.description.test_sets[breakdown.test_set].title
+    chart = Chart("dots", breakdown.name, title, Axis("", "names", tuple(parts)), _accuracy_axis(title), series)
+    note = ""
+    if breakdown.after:
+        chart.title += ": before (grey bar) and after (marker)"
+        note = "A grey bar is the accuracy before the second phase, and a marker is the accuracy after it."
+    return _gallery(comparison, breakdown.caption, note + _error_bars(comparison), [chart])
 
 
-def _curve(axes: Axes, entry: Entry, test_set: str, style: dict[str, Any], band_alpha: float) -> Any:
-    runs = [summary for summary in entry.scored if test_set in summary.curves]
-    x = 100 * align(runs, [summary.progress for summary in runs]).mean(axis=0)
-    y = 100 * align(runs, [summary.curves[test_set] for summary in runs])
-    middle, half = y.mean(axis=0), statistics.half_width(y)
-    [line] = axes.plot(x, middle, markevery=max(1, len(x) // 10), **style)
-    low, high = np.clip([middle - half, middle + half], 0, 100)
-    axes.fill_between(x, low, high, color=style["color"], alpha=band_alpha, linewidth=0)
-    return line
+def _gallery(comparison: Comparison, title: str, note: str, charts: list[Chart], most: int = MOST_LINES) -> Gallery:
+    hidden = set(comparison.scored) - set(first_choice(comparison, most))
+    return Gallery(title, note, charts, {entry.label + comparison.standing(entry) for entry in hidden})
 
 
-def align(runs: Sequence[Summary], series: Sequence[np.ndarray]) -> np.ndarray:
-    """[seeds, ..., points]. Seeds have the same points, unless the steps are coarser than they are."""
+def _series(comparison: Comparison, entry: Entry, points: list[Point]) -> Series:
+    seeds = tuple(summary.seed for summary in entry.scored)
+    return Series(entry.label + comparison.standing(entry), comparison.looks[entry], points, seeds=seeds)
+
+
+def _level(comparison: Comparison, entry: Entry, metric: str) -> Series:
+    return Series(entry.title, comparison.looks[entry].as_level(), [], level=entry.score(metric))
+
+
+def _blind_level(comparison: Comparison, metric: str) -> list[Series]:
+    blind = comparison.best_blind(metric)
+    return [Series(f"blind: {blind[0]}", looks.BLIND, [], level=percent(blind[1]))] if blind else []
+
+
+def _accuracy_axis(title: str) -> Axis:
+    return Axis(f"{title}: accuracy, %", "percent")
+
+
+def _error_bars(comparison: Comparison) -> str:
+    return " Upright lines are 95% intervals." if comparison.has_several_seeds else ""
+
+
+def _points(progress: np.ndarray, values: np.ndarray, digits: str) -> list[Point]:
+    """`values` is [seeds, points]."""
+    columns = [progress, statistics.mean(values), statistics.half_width(values), values.T]
+    return [
+        Point(round(x, 3), number(x, digits=".1f"), number(mean, half_width, digits), tuple(seeds))
+        for x, mean, half_width, seeds in zip(*(column.tolist() for column in columns), strict=True)
+    ]
+
+
+def _aligned(runs: Sequence[Summary], series: Sequence[np.ndarray]) -> np.ndarray:
+    """[seeds, points]. Seeds have the same points, unless the steps are coarser than they are."""
     first = runs[0].progress
     if all(len(summary.progress) == len(first) for summary in runs):
         return np.stack(series)
     latest = [np.searchsorted(summary.progress, first, side="right") - 1 for summary in runs]
-    return np.stack([values[..., points] for values, points in zip(series, latest, strict=True)])
-
-
-def swept_settings(comparison: Comparison, looks: Looks) -> Iterator[Plot]:
-    """A figure for each setting that varies while all else stays the same, the seeds included."""
-    entries = [entry for entry in comparison.entries if entry.scored]
-    sweeps = ((name, _sweep_lines(entries, name)) for name in varying(entry.settings for entry in entries))
-    for name, lines in islice((sweep for sweep in sweeps if sweep[1]), _MOST_SWEPT):
-        yield _swept_setting(comparison, name, lines, looks)
+    return np.stack([values[points] for values, points in zip(series, latest, strict=True)])
 
 
 def _sweep_lines(entries: Sequence[Entry], name: str) -> list[list[Entry]]:
@@ -86,131 +209,57 @@ def _sweep_lines(entries: Sequence[Entry], name: str) -> list[list[Entry]]:
             others = repr(sorted((entry.settings | {name: None}).items()))
             groups[entry.strategy, entry.unranked, seeds, others, frozenset(entry.code.items())].append(entry)
     # Two rows at one value differ in the content of a file, so they are not on one line.
-    lines = [line for line in groups.values() if 1 < len(line) == len({str(row.shown_setting(name)) for row in line})]
-    return lines[:MOST_LINES]
-
-
-def _swept_setting(comparison: Comparison, name: str, lines: list[list[Entry]], looks: Looks) -> Plot:
-    metric = comparison.description.headline
-    values = [entry.shown_setting(name) for line in lines for entry in line]
-    is_numeric = all(type(value) in (int, float) for value in values)
-    levels: list[Any] = sorted(set(values)) if is_numeric else sorted(set(map(str, values)))
-    labels = unique(_line_label(comparison, line, name) for line in lines)
-    bounds = [entry for entry in comparison.entries if entry.is_bound and not any(entry in line for line in lines)]
-    axes = new_axes(name, _headline_axis(comparison), [*labels, *(entry.title for entry in bounds[:1])])
-    handles = {entry.title: _bound(axes, entry, metric, looks) for entry in bounds[:1]}
-    for line, label, style in zip(lines, labels, _styles([line[0] for line in lines], looks), strict=True):
-        x = [entry.shown_setting(name) for entry in line]
-        if not is_numeric:
-            x = [levels.index(str(value)) for value in x]
-        y, half = 100 * np.array([[entry.mean(metric), entry.half_width(metric)] for entry in line]).T
-        order = np.argsort(x)
-        handles[label] = axes.errorbar(np.sort(x), y[order], half[order], capsize=2, **style)
-    if is_numeric and levels[0] > 0 and levels[-1] >= 10 * levels[0]:
-        axes.set_xscale("log")
-        axes.minorticks_off()
-    places = np.unique(np.linspace(0, len(levels) - 1, 8).round().astype(int))
-    ticks = [levels[place] if is_numeric else place for place in places]
-    axes.set_xticks(ticks, [printable(str(levels[place])[-14:]) for place in places])
-    add_legend(axes, handles)
-    return plot_of(f"setting-{name}", f"Accuracy against {name}, with 95% intervals.", axes)
+    return [line for line in groups.values() if 1 < len(line) == len({str(row.shown_setting(name)) for row in line})]
 
 
 def _line_label(comparison: Comparison, line: Sequence[Entry], name: str) -> str:
     parts = [part for key, part in line[0].label_parts.items() if key != ("setting", name)]
     parts += [f"{caveat} at {name}={entry.shown_setting(name)}" for entry in line for caveat in entry.caveats]
-    return label_of(line[0].strategy, parts) + _standing(comparison, line[0])
+    return label_of(line[0].strategy, parts) + comparison.standing(line[0])
 
 
-def costs(comparison: Comparison, looks: Looks) -> Iterator[Plot]:
+def _swept_setting(
+    comparison: Comparison, name: str, lines: list[list[Entry]], labels: list[str], metric: str
+) -> Chart:
+    axis = _setting_axis(name, [entry.shown_setting(name) for line in lines for entry in line])
+    series = []
+    line_looks = looks.looks_of([line[0].strategy for line in lines], comparison.upper_bounds)
+    for line, label, look in zip(lines, labels, line_looks, strict=True):
+        points = []
+        for entry in line:
+            value = entry.shown_setting(name)
+            points.append(Point(str(value) if axis.scale == "names" else value, Cell(str(value)), entry.score(metric)))
+        series.append(Series(label, look, sorted(points, key=lambda point: point.x)))
+    bounds = [entry for entry in comparison.scored if entry.is_bound and not any(entry in line for line in lines)]
+    series += [_level(comparison, entry, metric) for entry in bounds[:1]]
+    title = comparison.description.metrics[metric].title
+    return Chart("lines", f"setting-{name}-{metric}", title, axis, _accuracy_axis(title), series)
+
+
+def _setting_axis(name: str, values: Sequence[Any]) -> Axis:
+    if not all(type(value) in (int, float) for value in values):
+        return Axis(name, "names", tuple(sorted(set(map(str, values)))))
+    levels = tuple(sorted(set(values)))
+    is_wide = levels[0] > 0 and levels[-1] >= 10 * levels[0]
+    return Axis(name, "log" if is_wide else "linear", levels)
+
+
+def _cost_chart(comparison: Comparison, cost: Cost) -> Chart:
     metric = comparison.description.headline
-    series: dict[str, list[Entry]] = defaultdict(list)
-    for entry in comparison.entries:
-        if entry.scored:
-            series[label_of(entry.strategy, entry.caveats) + _standing(comparison, entry)].append(entry)
-    if sum(map(len, series.values())) < 2:
-        return
-    shown = set(shown_entries(comparison))
-    series = {label: entries for label, entries in series.items() if shown.intersection(entries)}
-    styles = list(_styles([entries[0] for entries in series.values()], looks))
-    for cost, (meaning, unit, scale) in _COSTS.items():
-        axes = new_axes(f"{meaning.capitalize()}, {unit}", _headline_axis(comparison), series)
-        handles = {}
-        largest = 0.0
-        for (label, entries), style in zip(series.items(), styles, strict=True):
-            x = np.array([entry.mean(cost) for entry in entries]) / scale
-            y, half = 100 * np.array([[entry.mean(metric), entry.half_width(metric)] for entry in entries]).T
-            style.update(linestyle="", linewidth=1, markersize=6)
-            handles[label] = axes.errorbar(x, y, half, **style)
-            largest = max(largest, x.max())
-        if cost == "memory_bytes" and largest > 10:
-            axes.set_xscale("symlog", linthresh=1)
-            axes.xaxis.set_major_formatter("{x:g}")
-            axes.set_xlim(left=-0.2)
-        add_legend(axes, handles)
-        yield plot_of(f"cost-{cost}", f"Accuracy against {meaning}, with 95% intervals.", axes)
-
-
-def breakdowns(comparison: Comparison, looks: Looks) -> Iterator[Plot]:
-    """The accuracy on parts of each test set, before and after the second phase."""
-    metrics = comparison.header["metrics"]
-    for breakdown in comparison.description.breakdowns:
-        parts = [part for part, metric in breakdown.before.items() if metrics.get(metric) is not None]
-        if not parts:
-            continue
-        caption = breakdown.caption
-        if breakdown.after:
-            caption += " Each line runs from before the second phase to the marker, after it."
-        yield plot_of(breakdown.name, caption, _dots(comparison, breakdown, parts, looks))
-
-
-def _dots(comparison: Comparison, breakdown: Breakdown, parts: list[str], looks: Looks) -> Axes:
-    entries = shown_entries(comparison)
-    labels = _legend_labels(comparison, entries)
-    axes = new_axes("", f"{comparison.description.test_sets[breakdown.test_set].title}: accuracy, %", labels)
-    handles = {}
-    offsets = np.linspace(-0.4, 0.4, len(entries) + 2)[1:-1]
-    for entry, label, offset, style in zip(entries, labels, offsets, _styles(entries, looks), strict=True):
-        x = np.arange(len(parts)) + offset
-        before = [100 * entry.mean(breakdown.before[part]) for part in parts]
-        after = [100 * entry.mean(breakdown.after[part]) for part in parts] if breakdown.after else before
-        axes.vlines(x, before, after, color=style["color"], linewidth=1.2)
-        axes.plot(x, before, "_", color=style["color"], markersize=5)
-        style.update(linestyle="")
-        [handles[label]] = axes.plot(x, after, **style)
-    axes.set_xticks(range(len(parts)), [printable(part).replace(" ", "\n") for part in parts])
-    axes.set_xlim(-0.5, len(parts) - 0.5)
-    axes.grid(False, axis="x")
-    add_legend(axes, handles)
-    return axes
-
-
-def _legend_labels(comparison: Comparison, entries: Sequence[Entry]) -> list[str]:
-    return unique(entry.label + _standing(comparison, entry) for entry in entries)
-
-
-def _standing(comparison: Comparison, entry: Entry) -> str:
-    """What follows a row's label in a legend, since a saved figure has no table beside it."""
-    if entry.unranked:
-        return f", {entry.unranked}"
-    if entry in comparison.incomplete:
-        return ", not ranked: some seeds failed" if entry.failed else ", not ranked: other seeds"
-    return ""
-
-
-def _headline_axis(comparison: Comparison) -> str:
-    description = comparison.description
-    return f"{description.metrics[description.headline].title}: accuracy, %"
-
-
-def _styles(entries: Sequence[Entry], looks: Looks) -> Iterator[dict[str, Any]]:
-    """A strategy keeps its colour, so its variants differ by dashes and by how their markers are filled."""
-    for index, entry in enumerate(entries):
-        earlier = sum(other.strategy == entry.strategy for other in entries[:index])
-        dashes, fill = _VARIANTS[earlier % len(_VARIANTS)]
-        yield looks.of(entry.strategy, 5) | {"linestyle": dashes, "fillstyle": fill, "linewidth": 1.4}
-
-
-def _bound(axes: Axes, entry: Entry, metric: str, looks: Looks, earlier: int = 0) -> Any:
-    dots = (0, (1, 1.5 + 2 * earlier))
-    return axes.axhline(100 * entry.mean(metric), color=looks.colours[entry.strategy], linestyle=dots, linewidth=1.5)
+    series, amounts = [], []
+    for entry in comparison.scored:
+        cell = cost.cell(entry)
+        if cell.value is None or math.isnan(cell.value):
+            level = _level(comparison, entry, metric)
+            marker = comparison.looks[entry].marker  # for the legend, which the charts of other costs share
+            series.append(level._replace(look=level.look._replace(marker=marker)))
+        else:
+            amounts.append(cell.value)
+            series.append(_series(comparison, entry, [Point(cell.value, cell, entry.score(metric))]))
+    axis = Axis(cost.heading)
+    smallest = min(filter(None, amounts), default=0)
+    if max(amounts, default=0) > 30 * smallest > 0:
+        powers = range(math.floor(math.log10(smallest)), math.ceil(math.log10(max(amounts))) + 1)
+        axis = Axis(cost.heading, "symlog", (0, *(10.0**power for power in powers)))
+    title = comparison.description.metrics[metric].title
+    return Chart("dots", f"cost-{cost.key}", cost.title, axis, _accuracy_axis(title), series)

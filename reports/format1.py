@@ -42,6 +42,23 @@ _CLEVR_SETS = {
     "clevr": ExampleSet("CLEVR", "CLEVR's questions, about scenes where any shape may have any colour."),
 }
 _QUESTION_TYPES = ("compare_attribute", "compare_integer", "count", "exist", "query_attribute")
+_STRATEGIES = {
+    "naive": "Train on each batch as it comes, with nothing against forgetting.",
+    "finetune": "Start each experience with a fresh optimiser, and pass over it several times.",
+    "er": "Experience replay: add a batch of stored examples to every new batch.",
+    "agem": "Averaged GEM: avoid steps that would raise the loss on stored examples.",
+    "offline": "Several passes over all the data, shuffled: the upper bound.",
+    "hypernet": "Generate the classifier's last layers from the object, and keep earlier objects' layers in place.",
+    "derpp": "Dark experience replay: replay labels, and the logits that each example had when it was stored.",
+    "mir": "Maximally interfered retrieval: replay what the coming step would hurt most.",
+    "gss": "Gradient-based sample selection: replay stored examples whose gradients point different ways.",
+    "balanced": "Replay from a memory that gives every class an equal share.",
+    "ema": "Test a moving average of the weights.",
+    "slda": "Streaming linear discriminant analysis, over the frozen network.",
+    "ewc": "Online elastic weight consolidation: hold the weights that mattered to earlier experiences.",
+    "lwf": "Learning without forgetting: on new inputs, stay close to what the model said before.",
+    "palette": "er+ema, advised by a classifier of colour histograms that cannot forget.",
+}
 _PAIRS = ("seen_pairs", "novel_pairs")
 
 
@@ -58,12 +75,20 @@ def upgrade(result: Mapping[str, Any]) -> dict[str, Any]:
         "metrics": metrics,
         "description": json.loads(_description_json(tuple(test_sets), has_first_phase, has_stream)),
         "identity": _identity(result),
+        "meanings": {"strategies": _strategy_meanings(result), "settings": {}},
         "task_fingerprint": None,
         "precision": "not recorded",
         "unranked": "upper bound" if "whole stream" in result["privileges"] else None,
         "ineffective": [],
         "notes": [],
     }
+
+
+def _strategy_meanings(result: Mapping[str, Any]) -> dict[str, str]:
+    """A user's class may share a built-in strategy's name, but then the command names its file."""
+    is_given_by_name = f"--strategy {result['strategy']} " in result["command"]
+    names = result["strategy"].split("+") if is_given_by_name else []
+    return {name: _STRATEGIES[name] for name in names if name in _STRATEGIES}
 
 
 def _identity(result: Mapping[str, Any]) -> dict[str, Any]:

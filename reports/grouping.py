@@ -3,6 +3,7 @@
 import json
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping
+from hashlib import sha256
 from typing import Any
 
 from colorfast.reports.collection import Attempt, Failure, Problem
@@ -12,8 +13,14 @@ from colorfast.reports.summary import Summary
 
 def split_by_task(attempts: Iterable[Attempt]) -> list[list[Attempt]]:
     """Groups in which runs with the same seed were trained and tested on the same examples."""
-    oldest_first = sorted(attempts, key=lambda attempt: (isinstance(attempt, Failure), _time(attempt)))
+    oldest_first = sorted(attempts, key=_age)
     return [group for task in _grouped(oldest_first, _task_key) for group in _split_by_examples(task)]
+
+
+def task_digest(attempts: Iterable[Attempt]) -> str:
+    """Tells one group of `split_by_task` from any other, and stays the same when later runs join it."""
+    oldest = min(attempts, key=_age)
+    return sha256(json.dumps([_task_key(oldest), _examples_key(oldest.header)]).encode()).hexdigest()[:6]
 
 
 def pool_seeds(attempts: Iterable[Attempt]) -> tuple[list[Entry], list[Problem]]:
@@ -107,8 +114,10 @@ def _experiment_key(attempt: Attempt) -> str:
     return json.dumps([header["strategy"], header["model"], identity["settings"], identity["code"]], sort_keys=True)
 
 
-def _time(attempt: Attempt) -> str:
-    return str(attempt.header.get("time" if isinstance(attempt, Failure) else "finished", ""))
+def _age(attempt: Attempt) -> tuple[bool, str]:
+    """Finished runs first, and then by time."""
+    has_failed = isinstance(attempt, Failure)
+    return has_failed, str(attempt.header.get("time" if has_failed else "finished", ""))
 
 
 def _grouped[Item](items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[list[Item]]:

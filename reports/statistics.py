@@ -1,20 +1,19 @@
 """Intervals and paired tests over seeds."""
 
-from itertools import combinations
-
 import numpy as np
 import pandas as pd
-from scipy import stats
+from scipy.special import stdtr, stdtrit  # Student's t. scipy.stats takes a second longer to import
 
 CONFIDENCE = 0.95
 FEWEST_SEEDS = 3  # with fewer in common, a difference is not tested
+ROUNDING_ERROR = 1e-12  # scores that are closer than this are equal
 
 
 def half_width(values: np.ndarray) -> np.ndarray:
     """Half of Student's interval for the mean down each column, leaving out NaN. It is NaN for a single value."""
     count = np.isfinite(values).sum(axis=0)
     squares = np.nansum((values - mean(values)) ** 2, axis=0)
-    return stats.t.ppf((1 + CONFIDENCE) / 2, count - 1) * np.sqrt(squares / np.maximum(count * (count - 1), 1))
+    return stdtrit(count - 1, (1 + CONFIDENCE) / 2) * np.sqrt(squares / np.maximum(count * (count - 1), 1))
 
 
 def mean(values: np.ndarray) -> np.ndarray:
@@ -28,22 +27,24 @@ def paired_differences(scores: pd.DataFrame) -> pd.DataFrame:
 
     `p_corrected` is Holm's, over all the pairs tested. That covers picking the leader after seeing the scores.
     """
-    first, second = np.array(list(combinations(range(scores.shape[1]), 2)), int).reshape(-1, 2).T
+    first, second = np.triu_indices(scores.shape[1], 1)
     values = scores.to_numpy(float)
     differences = values[:, first] - values[:, second]
     seeds, average, half = np.isfinite(differences).sum(axis=0), mean(differences), half_width(differences)
     # A difference that is the same for every seed has no measured noise to be compared with.
-    testable = (seeds >= FEWEST_SEEDS) & (half > 1e-12)
+    testable = (seeds >= FEWEST_SEEDS) & (half > ROUNDING_ERROR)
     degrees = seeds[testable] - 1
-    t = average[testable] / half[testable] * stats.t.ppf((1 + CONFIDENCE) / 2, degrees)
+    t = average[testable] / half[testable] * stdtrit(degrees, (1 + CONFIDENCE) / 2)
     p, corrected = np.full((2, len(first)), np.nan)
-    p[testable] = 2 * stats.t.sf(np.abs(t), degrees)
+    p[testable] = 2 * stdtr(degrees, -np.abs(t))
     corrected[testable] = holm(p[testable])
     return pd.DataFrame(
         {
             "first": scores.columns[first],
             "second": scores.columns[second],
             "seeds": seeds,
+            "wins": (differences > ROUNDING_ERROR).sum(axis=0),
+            "losses": (differences < -ROUNDING_ERROR).sum(axis=0),
             "difference": average,
             "half_width": half,
             "p": p,

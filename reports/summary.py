@@ -1,5 +1,6 @@
-"""A finished run's tables, checked against its result and reduced to what figures show."""
+"""A finished run's tables, checked against its result and reduced to what the report shows."""
 
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,20 @@ import pandas as pd
 from colorfast.reports import record
 from colorfast.reports.counts import FINAL, MODEL
 from colorfast.reports.csv_files import read_categories
+from colorfast.storage import exists
+
+LOGGED_PLACES = 101  # logged values are averaged within each per cent of training, from 0 to 100
+
+
+@dataclass(frozen=True)
+class GroupHistory:
+    """The accuracy in the first test set on each group that was learned, in order of arrival."""
+
+    names: list[str]
+    examples: np.ndarray  # [groups]
+    learned: np.ndarray  # [groups], just after learning the group
+    along: np.ndarray  # [groups, points], NaN until the group is learned
+    could_forget: np.ndarray  # [groups], whether training went on after it
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,8 +33,9 @@ class Summary:
     progress: np.ndarray  # [points], the share of training done
     curves: dict[str, np.ndarray]  # for each test set that is not empty, [points]
     is_sampled: bool  # whether the curves use samples of the test sets
-    changes: np.ndarray | None  # [groups in order of arrival, points]: accuracy less that just after learning
-    confusions: pd.Series  # counts by (label, predicted)
+    history: GroupHistory | None  # None if nothing had time to be forgotten
+    answers: Counter[tuple[str, str]]  # by (label, predicted)
+    logged: dict[str, np.ndarray]  # by name, [LOGGED_PLACES]. NaN where nothing finite was logged
 
     @property
     def folder(self) -> Path:
@@ -34,50 +50,100 @@ class Summary:
         return self.run.result["seed"]
 
 
+class _Counts:
+    """The columns of counts.csv as arrays. A report reads hundreds of runs, and filtering a DataFrame is slow."""
+
+    def __init__(self, path: Path) -> None:
+        self._table = read_categories(path)
+        self._text: dict[str, Any] = {
+            name: self._table[name].array for name in ("predictor", "occasion", "test_set", "group")
+        }
+        self.position = self._table["position"].to_numpy(int)
+        self.correct = self._table["correct"].to_numpy(float)
+        self.total = self._table["total"].to_numpy(float)
+        self.group = self._text["group"].codes.astype(int)
+        self.group_names: list[str] = self._text["group"].categories.tolist()
+
+    def where(self, column: str, name: str) -> np.ndarray:
+        return self._text[column] == name
+
+    def accuracy(self, rows: np.ndarray, cells: np.ndarray, size: int) -> np.ndarray:
+        """The accuracy of the chosen `rows` in each of `size` cells. `cells` holds the cell of every row."""
+        correct = np.bincount(cells[rows], self.correct[rows], size)
+        total = np.bincount(cells[rows], self.total[rows], size)
+        return correct / np.where(total, total, np.nan)
+
+
 def summarise(run: record.Run) -> Summary:
     """Raises ValueError or LookupError if the run's files are damaged."""
-    counts = read_categories(run.folder / record.COUNTS)
-    counts = counts[counts["predictor"] == MODEL]
-    points = counts[counts["occasion"] == "curve"]
-    positions, point = np.unique(points["position"], return_inverse=True)
+    counts = _Counts(run.folder / record.COUNTS)
+    of_model = counts.where("predictor", MODEL)
+    on_curve = of_model & counts.where("occasion", "curve")
+    positions = np.unique(counts.position[on_curve])
+    point = np.searchsorted(positions, counts.position)
     sizes = {name: run.result["sizes"][name] for name in run.result["test_sets"]}
-    set_names = counts["test_set"].cat.categories
-    by_set = dict(zip(set_names, _accuracy(points, "test_set", point, len(positions)), strict=True))
-    curves = {name: by_set[name] for name, size in sizes.items() if size}
+    in_set = {name: counts.where("test_set", name) for name, size in sizes.items() if size}
+    curves = {name: counts.accuracy(on_curve & rows, point, len(positions)) for name, rows in in_set.items()}
 
-    whole = counts[counts["occasion"] == FINAL]
-    finals = dict(zip(set_names, _accuracy(whole, "test_set", 0, 1), strict=True)) if len(whole) else curves
-    predictions = read_categories(run.folder / record.PREDICTIONS, usecols=["label", "predicted"])
-    scores_agree = all(np.isclose(finals[name][-1], run.metrics[name] or 0) for name in curves)
-    last_test = whole if len(whole) else points
-    tested = last_test["total"].to_numpy()[last_test["position"].to_numpy() == positions[-1]].sum()
-    if not scores_agree or not len(predictions) == tested == sum(sizes.values()):
+    of_whole_sets = of_model & counts.where("occasion", FINAL)
+    is_sampled = bool(of_whole_sets.any())
+    last_test = (of_whole_sets if is_sampled else on_curve) & (counts.position == positions[-1])
+    finals = {name: counts.accuracy(last_test & rows, point, len(positions))[-1] for name, rows in in_set.items()}
+    answers = _answers(run)
+    scores_agree = all(np.isclose(score, run.metrics[name] or 0) for name, score in finals.items())
+    if not scores_agree or not answers.total() == counts.total[last_test].sum() == sum(sizes.values()):
         raise ValueError(f"its tables do not agree with {record.RESULT}")
     run.exhibits  # noqa: B018 - read now, so that a damaged file is listed with the other problems
 
-    changes = None
-    learned = counts[counts["occasion"] == "after"]
-    if len(learned):
-        tracked = (points["test_set"] == run.result["test_sets"][0]).to_numpy()
-        changes = _changes(learned, _accuracy(points[tracked], "group", point[tracked], len(positions)), positions)
-    confusions = predictions.groupby(["label", "predicted"], observed=True).size()
-    return Summary(run, positions / max(positions[-1], 1), curves, len(whole) > 0, changes, confusions)
+    tracked = of_model & counts.where("test_set", run.result["test_sets"][0])
+    history = _history(counts, tracked & counts.where("occasion", "after"), tracked & on_curve, positions)
+    return Summary(run, positions / max(positions[-1], 1), curves, is_sampled, history, answers, _logged(run))
 
 
-def _changes(learned: pd.DataFrame, along: np.ndarray, positions: np.ndarray) -> np.ndarray | None:
-    """`along` is [groups, points]. A change is NaN until its group is learned."""
-    groups, first_rows = np.unique(learned["group"].cat.codes, return_index=True)
-    learned_at = learned["position"].to_numpy()[first_rows]
-    if learned_at.min() >= positions[-1]:  # nothing had time to be forgotten
+def _history(
+    counts: _Counts, after_learning: np.ndarray, on_curve: np.ndarray, positions: np.ndarray
+) -> GroupHistory | None:
+    groups, first_rows = np.unique(counts.group[after_learning], return_index=True)
+    learned_at = counts.position[after_learning][first_rows]
+    if not (learned_at < positions[-1]).any():
         return None
-    changes = (along - _accuracy(learned, "group", 0, 1))[groups]
-    changes = np.where(positions >= learned_at[:, None], changes, np.nan)
-    return changes[np.lexsort((first_rows, learned_at))]
+    arrival = np.lexsort((first_rows, learned_at))
+    groups, learned_at = groups[arrival], learned_at[arrival]
+
+    group_count = len(counts.group_names)
+    cells = counts.group * len(positions) + np.searchsorted(positions, counts.position)
+    along = counts.accuracy(on_curve, cells, group_count * len(positions)).reshape(group_count, -1)
+    return GroupHistory(
+        names=[counts.group_names[group] for group in groups],
+        examples=np.bincount(counts.group[after_learning], counts.total[after_learning])[groups],
+        learned=counts.accuracy(after_learning, counts.group, group_count)[groups],
+        along=np.where(positions >= learned_at[:, None], along[groups], np.nan),
+        could_forget=learned_at < positions[-1],
+    )
 
 
-def _accuracy(counts: pd.DataFrame, column: str, point: np.ndarray | int, points: int) -> np.ndarray:
-    """[the column's categories, points]"""
-    size = len(counts[column].cat.categories) * points
-    cells = counts[column].cat.codes.to_numpy(int) * points + point
-    correct, total = (np.bincount(cells, counts[name].to_numpy(float), size) for name in ("correct", "total"))
-    return (correct / np.where(total, total, np.nan)).reshape(-1, points)
+def _answers(run: record.Run) -> Counter[tuple[str, str]]:
+    predictions = read_categories(run.folder / record.PREDICTIONS, usecols=["label", "predicted"])
+    labels: Any = predictions["label"].array
+    answers: Any = predictions["predicted"].array
+    label_names, answer_names = labels.categories.tolist(), answers.categories.tolist()
+    width = len(answer_names)
+    cells, totals = np.unique(labels.codes.astype(int) * width + answers.codes, return_counts=True)
+    pairs = [(label_names[cell // width], answer_names[cell % width]) for cell in cells.tolist()]
+    return Counter(dict(zip(pairs, totals.tolist(), strict=True)))
+
+
+def _logged(run: record.Run) -> dict[str, np.ndarray]:
+    if not exists(run.folder / record.LOGGED):
+        return {}
+    logged = run.logged
+    position, values = logged["position"].to_numpy(), logged["value"].to_numpy()
+    end = max(run.result["cost"]["train_examples"], position.max(initial=1))
+    places = np.ceil((LOGGED_PLACES - 1) * position / end).astype(int)
+    codes, names = pd.factorize(logged["name"])
+    means = {}
+    for code, name in enumerate(names):
+        rows = (codes == code) & np.isfinite(values)
+        number = np.bincount(places[rows], minlength=LOGGED_PLACES)
+        means[name] = np.bincount(places[rows], values[rows], LOGGED_PLACES) / np.where(number, number, np.nan)
+    return means

@@ -13,9 +13,40 @@ from PIL import Image
 from colorfast.benchmarks.scenarios.description import describe_stream
 from colorfast.benchmarks.scenarios.metrics import baseline_metrics, stream_metrics
 from colorfast.reports import record
+from colorfast.reports.collection import collect
+from colorfast.reports.comparison import compare
+from colorfast.reports.sections import make_sections
 
 EXPERIENCES = 5
 PER_LABEL = 10  # test examples
+
+
+def counts_and_predictions(test_set, score, labels, wrong, blind, shift):
+    size = len(labels) * PER_LABEL
+    truth = np.tile(np.arange(len(labels)), PER_LABEL)
+    is_right = np.arange(size) < round(score * size)
+    final = np.bincount(truth[is_right], minlength=len(labels))
+    rows = []
+    for index, label in enumerate(labels):
+        experience = (shift - 1 - index * EXPERIENCES // len(labels)) % EXPERIENCES
+        for done in range(EXPERIENCES + 1):
+            correct = final[index] if done == EXPERIENCES else 9 * (done > experience)
+            occasions = ["curve"]
+            if done == experience + 1:
+                occasions.append("after")
+            if done == experience > 0:
+                occasions.append("before")
+            rows += [("model", name, 100 * done, label, label, done > experience, correct) for name in occasions]
+        if blind is not None:
+            rows.append(("one guess", "curve", 100 * EXPERIENCES, label, label, True, blind))
+    counts = pd.DataFrame(
+        rows, columns=["predictor", "occasion", "position", "group", "label", "arrived", "correct"]
+    )
+    names = np.array(labels)
+    mistakes = names[(truth + 1) % len(labels)] if wrong is None else wrong
+    answers = {"example": np.arange(size), "label": names[truth]}
+    predictions = pd.DataFrame(answers | {"predicted": np.where(is_right, names[truth], mistakes)})
+    return counts.assign(test_set=test_set, total=PER_LABEL), predictions.assign(test_set=test_set)
 
 
 class Records:
@@ -63,41 +94,24 @@ class Records:
         record.save_failure(folder, reason, inputs)
         return folder
 
-    def finish(self, strategy, seed, score=0.5, *, wrong=None, picture=False, blind=None, logged=None, **options):
-        """Each label scores 0 until it is learned, 0.9 from then on, and its share of `score` at the end."""
+    def finish(
+        self, strategy, seed, score=0.5, *, wrong=None, picture=False, blind=None, logged=None, shift=0, **options
+    ):
+        """Each label scores 0 until it is learned, 0.9 from then on, and its share of `score` at the end.
+
+        `score` may hold one for each test set. `shift` changes the order of the experiences.
+        """
         header = self.header(strategy, seed, **options)
-        labels = header["description"]["label_names"]
+        test_sets, labels = header["test_sets"], header["description"]["label_names"]
         size = len(labels) * PER_LABEL
-        truth = np.tile(np.arange(len(labels)), PER_LABEL)
-        is_right = np.arange(size) < round(score * size)
-        final = np.bincount(truth[is_right], minlength=len(labels))
-        rows = []
-        for index, label in enumerate(labels):
-            experience = EXPERIENCES - 1 - index * EXPERIENCES // len(labels)
-            for done in range(EXPERIENCES + 1):
-                correct = final[index] if done == EXPERIENCES else 9 * (done > experience)
-                occasions = ["curve"]
-                if done == experience + 1:
-                    occasions.append("after")
-                if done == experience > 0:
-                    occasions.append("before")
-                rows += [("model", name, 100 * done, label, label, done > experience, correct) for name in occasions]
-            if blind is not None:
-                rows.append(("one guess", "curve", 100 * EXPERIENCES, label, label, True, blind))
-        counts = pd.DataFrame(
-            rows, columns=["predictor", "occasion", "position", "group", "label", "arrived", "correct"]
-        )
-        names = np.array(labels)
-        mistakes = names[(truth + 1) % len(labels)] if wrong is None else wrong
-        answers = {"example": np.arange(size), "label": names[truth]}
-        predictions = pd.DataFrame(answers | {"predicted": np.where(is_right, names[truth], mistakes)})
-        test_sets = header["test_sets"]
-        counts = pd.concat([counts.assign(test_set=name, total=PER_LABEL) for name in test_sets], ignore_index=True)
+        scores = np.broadcast_to(score, len(test_sets))
+        tested = [counts_and_predictions(*each, labels, wrong, blind, shift) for each in zip(test_sets, scores, strict=True)]
+        counts, predictions = (pd.concat(tables, ignore_index=True) for tables in zip(*tested, strict=True))
 
         Image.new("L", (8, 8), 99).save(jpeg := BytesIO(), "JPEG")
         exhibits = [
             record.Exhibit("scan 1", test_sets[0], label, label, answer, jpeg.getvalue() if picture else None)
-            for label, answer in predictions.loc[~is_right, ["label", "predicted"]].to_numpy()[:3]
+            for label, answer in predictions.query("label != predicted")[["label", "predicted"]].to_numpy()[:3]
         ]
         work = {"train_examples": 500, "train_seconds": 2.0, "eval_examples": size, "eval_seconds": 1.0}
         result = {
@@ -117,7 +131,6 @@ class Records:
         } | header
         folder = self._new_folder()
         record.save_start(folder, header)
-        predictions = pd.concat([predictions.assign(test_set=name) for name in test_sets], ignore_index=True)
         record.save_run(folder, result, counts, predictions, exhibits, logged)
         return folder
 
@@ -137,6 +150,24 @@ def records(tmp_path):
     return Records(tmp_path / "runs")
 
 
+@pytest.fixture(scope="module")
+def shared_records(tmp_path_factory):
+    return Records(tmp_path_factory.mktemp("shared") / "runs")
+
+
 @pytest.fixture
+def section_of():
+    """What the report holds about the only comparison in a folder."""
+
+    def section(folder):
+        attempts, problems = collect(folder)
+        assert not problems
+        [only] = make_sections(compare(attempts)[0])
+        return only
+
+    return section
+
+
+@pytest.fixture(scope="session")
 def format_1():
     return Path(__file__).with_name("format-1")

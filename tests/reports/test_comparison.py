@@ -15,6 +15,7 @@ from colorfast.reports.collection import collect
 from colorfast.reports.comparison import compare
 from colorfast.reports.ranking import Seeds, ranking_seeds
 from colorfast.reports.verdict import verdict
+from colorfast.reports.differences import Differences
 
 OLD, NEW = "a" * 64, "b" * 64
 
@@ -32,6 +33,10 @@ def seeds_by_label(records):
 
 def summary(comparison):
     return {row["Strategy"]: row for row in csv.DictReader(io.StringIO(tables.summary_table(comparison).csv()))}
+
+
+def verdict_text(comparison):
+    return " ".join(verdict(comparison, Differences(comparison)))
 
 
 def data(fingerprint):
@@ -97,7 +102,7 @@ def test_what_cannot_change_a_result_parts_no_seeds(records):
     ("rows", "words"),
     [
         ({"a": [0.9, 0.5, 0.7], "b": [0.8, 0.41, 0.59]}, "a leads with 70.0% on the set “Test”, 10.0"),
-        ({"a": [0.9, 0.5, 0.7], "b": [0.5, 0.8, 0.6], "c": [0.5, 0.1, 0.31]}, "its lead over b is within noise"),
+        ({"a": [0.9, 0.5, 0.7], "b": [0.5, 0.8, 0.6], "c": [0.5, 0.1, 0.31]}, "but no clear lead over b. Its lead over the rest is clear"),
         ({"a": [0.9, 0.91], "b": [0.1, 0.1]}, "No winner is claimed"),
         ({"a": [0.5]}, "a reaches 50.0%"),
         ({}, "nothing to rank"),
@@ -111,7 +116,7 @@ def test_the_verdict_never_names_an_unranked_row(records, rows, words):
     for strategy, scores in rows.items():
         records.row(strategy, scores)
     [comparison] = comparisons(records)
-    assert words in verdict(comparison)
+    assert words in verdict_text(comparison)
     assert {"top, upper bound", "cheat, read future examples"} <= summary(comparison).keys()
 
 
@@ -119,10 +124,10 @@ def test_a_row_that_fails_on_its_worst_seeds_does_not_lead(records):
     records.row("steady", [0.4, 0.41, 0.39, 0.2, 0.21, 0.19])
     records.row("fragile", [0.5, 0.52, 0.49, None, None, None])
     [comparison] = comparisons(records)
-    assert verdict(comparison).startswith("steady reaches 30.0%")
-    assert "fragile failed on 3 of 6 seeds" in verdict(comparison)
+    assert verdict_text(comparison).startswith("steady reaches 30.0%")
+    assert "fragile failed on 3 of 6 seeds" in verdict_text(comparison)
     rows = summary(comparison)
-    assert list(rows) == ["steady", "fragile"] and not tables.difference_table(comparison).rows
+    assert list(rows) == ["steady", "fragile"] and not tables.difference_table(comparison, Differences(comparison)).rows
     assert rows["fragile"]["Remarks"].startswith("Not ranked.")
     assert "Failed on seeds 3 to 5: The loss became NaN." in rows["fragile"]["Remarks"]
 
@@ -142,7 +147,7 @@ def test_means_are_over_the_shared_seeds_and_a_trial_does_not_shrink_them(record
     ]  # fmt: skip
     assert "leave out seed 4" in rows["a"]["Remarks"] and "Not ranked" in rows["trial"]["Remarks"]
     assert "ranked on seeds 0 to 3" in tables.summary_table(comparison).latex()
-    assert verdict(comparison).startswith("b leads") and "trial" in verdict(comparison)
+    assert verdict_text(comparison).startswith("b leads") and "trial" in verdict_text(comparison)
 
 
 @pytest.mark.parametrize(
