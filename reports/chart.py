@@ -11,7 +11,7 @@ from colorfast.reports.table import Cell, Row, Table
 
 class Axis(NamedTuple):
     title: str
-    scale: Literal["linear", "percent", "log", "symlog", "names"] = "linear"
+    scale: Literal["linear", "from zero", "percent", "log", "symlog", "names"] = "linear"
     ticks: tuple[float | str, ...] = ()  # for "names", all of them in order
 
 
@@ -66,7 +66,7 @@ class Heatmap:
     rows: list[str]
     values: np.ndarray  # [rows, columns], in per cent or in points. NaN leaves a cell empty
     legend: str
-    is_change: bool = False  # whether the values lie on both sides of zero
+    is_forgetting: bool = False  # whether it shows points lost over time, not shares
     counts: np.ndarray | None = None  # [rows, columns], the examples behind the values
 
     def table(self) -> Table:

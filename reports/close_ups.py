@@ -33,7 +33,7 @@ class Allowance(NamedTuple):
 
     @classmethod
     def among(cls, rows: int) -> Allowance:
-        return cls(max(1, 60 // rows), min(2000, 8000 // rows), 2_500_000 // rows)
+        return cls(max(1, 60 // rows), min(2000, 6000 // rows), 2_500_000 // rows)
 
 
 @dataclass
@@ -48,7 +48,7 @@ class CloseUp:
 
 
 def close_up(comparison: Comparison, entry: Entry, allowance: Allowance) -> CloseUp:
-    nouns, title = comparison.description.nouns, entry.label + comparison.standing(entry)
+    nouns, title = comparison.description.nouns, comparison.full_label(entry)
     exhibits = list(_exhibits(entry, allowance.exhibit_bytes))
     pictured = [exhibit for _, exhibit in exhibits if exhibit.picture]
     view = CloseUp(entry, title, None, {}, None, None, exhibits)
@@ -109,10 +109,10 @@ def _forgetting_map(entry: Entry, title: str, summary: Summary, history: GroupHi
     lost = (_best(history) - history.along[:, -1]) * history.examples
     groups = np.sort(np.argsort(-lost, kind="stable")[:MOST_GROUPS])
     points = np.unique(np.linspace(1, len(summary.progress) - 1, _MOST_POINTS).round().astype(int))
-    changes = history.along - history.learned[:, None]
+    best_so_far = np.fmax(history.learned[:, None], np.fmax.accumulate(history.along, axis=1))
     y_title = f"{as_title(plural(nouns.group))}, in order of arrival"
     if len(groups) < len(history.names):
-        y_title = f"The {len(groups)} most forgotten {plural(nouns.group)}, in order of arrival"
+        y_title = f"The {len(groups)} most forgotten, in order of arrival"
     return Heatmap(
         name=f"{_name('forgetting', entry)}-seed-{summary.seed}",
         title=f"{title}, seed {summary.seed}",
@@ -120,9 +120,9 @@ def _forgetting_map(entry: Entry, title: str, summary: Summary, history: GroupHi
         y_title=y_title,
         columns=unique(f"{100 * progress:.0f}" for progress in summary.progress[points]),
         rows=[history.names[group] for group in groups],
-        values=100 * changes[np.ix_(groups, points)],
-        legend="Change in accuracy since just learned, points",
-        is_change=True,
+        values=100 * (best_so_far - history.along)[np.ix_(groups, points)],
+        legend="Forgotten, points",
+        is_forgetting=True,
     )
 
 
@@ -172,7 +172,7 @@ def _confusion_map(entry: Entry, title: str, answers: Counter[tuple[str, str]], 
         columns=unique(headings),
         rows=labels,
         values=100 * counts / totals[:, None],
-        legend=f"Share of the true {nouns.label}, %",
+        legend="Share of the row, %",
         counts=counts,
     )
 

@@ -93,6 +93,12 @@ class Comparison:
         """Whether any score is a mean, with an interval."""
         return any(len(entry.scored) > 1 for entry in self.entries)
 
+    @cached_property
+    def shared_settings(self) -> dict[str, Any]:
+        """Those that all rows have alike, as the user wrote them."""
+        first, *others = (entry.header["settings"] for entry in self.entries)
+        return {name: value for name, value in first.items() if all(row.get(name) == value for row in others)}
+
     def blind_scores(self, metric: str) -> dict[str, float]:
         """Each blind baseline's mean over the ranking's seeds, since a scenario's split may depend on the seed."""
         by_seed = {summary.seed: summary.header["baselines"] for summary in self.summaries}
@@ -108,6 +114,9 @@ class Comparison:
         """The name and the score of the blind baseline that is hardest to beat."""
         scores = [(name, score) for name, score in self.blind_scores(metric).items() if np.isfinite(score)]
         return max(scores, key=lambda item: item[1], default=None)
+
+    def full_label(self, entry: Entry) -> str:
+        return entry.label + self.standing(entry)
 
     def standing(self, entry: Entry) -> str:
         """What must follow a row's label wherever the ranking's table is not beside it."""

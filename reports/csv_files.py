@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,6 +14,16 @@ _TEXT_COLUMNS = ["predictor", "occasion", "test_set", "example", "group", "pairs
 _FORMULA_STARTS = tuple("=+-@\t\r'")
 
 _NEEDS_QUOTES = re.compile(r'[",\r\n]')
+
+
+class Coded(NamedTuple):
+    """A column of names."""
+
+    codes: np.ndarray  # each row's place in `names`
+    names: list[str]
+
+    def equals(self, name: str) -> np.ndarray:
+        return self.codes == (self.names.index(name) if name in self.names else -1)
 
 
 def csv_text(table: pd.DataFrame) -> str:
@@ -34,24 +44,26 @@ def write_table(path: Path, table: pd.DataFrame) -> None:
 
 
 def read_table(path: Path, **options: Any) -> pd.DataFrame:
-    table = read_categories(path, **options)
-    return table.astype(dict.fromkeys(table.columns.intersection(_TEXT_COLUMNS), str))
+    """A run's table. `options` go to `pandas.read_csv`."""
+    table = _read(path, **options)
+    texts = table.columns.intersection(_TEXT_COLUMNS)
+    return table.assign(**{name: table[name].astype(str).str.removeprefix("'") for name in texts})
 
 
-def read_categories(path: Path, **options: Any) -> pd.DataFrame:
-    """A run's table, with its text as categories. `options` go to `pandas.read_csv`."""
-    # Not read as "category": pandas would turn a column of names such as 007 and 1 into numbers.
+def read_columns(path: Path, texts: list[str], numbers: list[str]) -> tuple[list[Coded], list[np.ndarray]]:
+    """Some columns of a run's table as arrays, which is quicker for a report of hundreds of runs."""
+    table = _read(path, usecols=texts + numbers)
+    coded = []
+    for name in texts:
+        codes, names = pd.factorize(table[name].to_numpy())
+        coded.append(Coded(codes, [name.removeprefix("'") for name in names]))
+    return coded, [table[name].to_numpy(float) for name in numbers]
+
+
+def _read(path: Path, **options: Any) -> pd.DataFrame:
+    """Names such as 007 and NA stay text."""
     options.setdefault("na_filter", False)
-    table = pd.read_csv(path, dtype=dict.fromkeys(_TEXT_COLUMNS, object), **options)
-    columns: dict[str, Any] = {}
-    for name, column in table.items():
-        columns[name] = _as_categories(column.to_numpy()) if name in _TEXT_COLUMNS else column.to_numpy()
-    return pd.DataFrame(columns, copy=False)
-
-
-def _as_categories(texts: np.ndarray) -> pd.Categorical:
-    codes, names = pd.factorize(texts, sort=True)
-    return pd.Categorical.from_codes(codes, pd.Index([name.removeprefix("'") for name in names], dtype=str))
+    return pd.read_csv(path, dtype=dict.fromkeys(_TEXT_COLUMNS, object), **options)
 
 
 def _as_text(value: Any) -> Any:

@@ -7,7 +7,8 @@ from colorfast.errors import UserError, unknown_name
 from colorfast.reports import vega
 from colorfast.reports.long_table import long_table
 from colorfast.reports.csv_files import csv_text
-from colorfast.reports.sections import Section, overview_table
+from colorfast.reports.overview import overview_table
+from colorfast.reports.sections import Section
 from colorfast.reports.specs import Spec, chart_spec, heatmap_spec
 from colorfast.reports.table import Table
 from colorfast.reports.wording import encoded, unique

@@ -80,6 +80,8 @@ def curves(comparison: Comparison) -> Iterator[Gallery]:
     sentences = ["The model is tested on each whole test set several times during training."]
     if any(summary.is_sampled for summary in comparison.summaries):
         sentences = ["Curves use a fixed sample of the larger test sets, so their ends may differ from the table."]
+    if comparison.header.get("first_phase"):
+        sentences.append("The curves cover the second phase.")
     if comparison.has_several_seeds:
         sentences.append("Each curve is a mean over seeds.")
     if any(series.level for chart in charts for series in chart.series):
@@ -153,17 +155,17 @@ def breakdown_gallery(comparison: Comparison, breakdown: Breakdown, parts: Seque
     if breakdown.after:
         chart.title += ": before (grey bar) and after (marker)"
         note = "A grey bar is the accuracy before the second phase, and a marker is the accuracy after it."
-    return _gallery(comparison, breakdown.caption, note + _error_bars(comparison), [chart])
+    return _gallery(comparison, breakdown.caption.removesuffix("."), note + _error_bars(comparison), [chart])
 
 
 def _gallery(comparison: Comparison, title: str, note: str, charts: list[Chart], most: int = MOST_LINES) -> Gallery:
     hidden = set(comparison.scored) - set(first_choice(comparison, most))
-    return Gallery(title, note, charts, {entry.label + comparison.standing(entry) for entry in hidden})
+    return Gallery(title, note, charts, {comparison.full_label(entry) for entry in hidden})
 
 
 def _series(comparison: Comparison, entry: Entry, points: list[Point]) -> Series:
     seeds = tuple(summary.seed for summary in entry.scored)
-    return Series(entry.label + comparison.standing(entry), comparison.looks[entry], points, seeds=seeds)
+    return Series(comparison.full_label(entry), comparison.looks[entry], points, seeds=seeds)
 
 
 def _level(comparison: Comparison, entry: Entry, metric: str) -> Series:
@@ -256,7 +258,7 @@ def _cost_chart(comparison: Comparison, cost: Cost) -> Chart:
         else:
             amounts.append(cell.value)
             series.append(_series(comparison, entry, [Point(cell.value, cell, entry.score(metric))]))
-    axis = Axis(cost.heading)
+    axis = Axis(cost.heading, "from zero")
     smallest = min(filter(None, amounts), default=0)
     if max(amounts, default=0) > 30 * smallest > 0:
         powers = range(math.floor(math.log10(smallest)), math.ceil(math.log10(max(amounts))) + 1)

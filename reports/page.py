@@ -11,11 +11,12 @@ from typing import TYPE_CHECKING, Any
 import jinja2
 
 import colorfast
-from colorfast.reports import attention, glossary, labels, vega
+from colorfast.reports import attention, glossary, labels, markup, vega
 from colorfast.reports.chart import Chart, Gallery, Heatmap
 from colorfast.reports.collection import Problem
 from colorfast.reports.description import as_title, plural
-from colorfast.reports.sections import Section, overview_table
+from colorfast.reports.overview import overview_table
+from colorfast.reports.sections import Section
 from colorfast.reports.specs import chart_spec, heatmap_spec
 from colorfast.reports.table import Table, percent
 from colorfast.reports.wording import counted, encoded, printable
@@ -61,7 +62,7 @@ class Store:
             self._pictures[content] = self._keep(f"data:image/{kind};base64,{_base64(content)}")
         return self._pictures[content]
 
-    def markup(self, html: str) -> int:
+    def panel(self, html: str) -> int:
         """For a part of the page that is inserted only when the reader asks for it."""
         return self._keep(encoded(html).decode())
 
@@ -86,6 +87,7 @@ def render_page(sections: Sequence[Section], problems: Sequence[Problem], paper:
     )
     environment.filters |= {"as_title": as_title, "plural": plural, "counted": counted, "printable": printable}
     environment.globals |= {"store": Store(), "glossary": glossary, "labels": labels, "attention": attention}
+    environment.globals["markup"] = markup
     page = environment.get_template("report.html").render(
         sections=sections,
         overview=overview_table(sections),

@@ -17,7 +17,6 @@ from colorfast.reports.verdict import verdict
 from colorfast.reports.wording import file_part, listed, unique
 
 MOST_CLOSE_UPS = 100  # rows, in a whole report
-_MOST_SIDE_BY_SIDE = 6
 
 
 @dataclass
@@ -50,30 +49,6 @@ def make_sections(comparisons: Sequence[Comparison]) -> list[Section]:
         _section(comparison, title, [close_up(comparison, entry, allowance) for entry in entries])
         for comparison, title, entries in zip(comparisons, _titles(comparisons), chosen, strict=True)
     ]
-
-
-def overview_table(sections: Sequence[Section]) -> Table | None:
-    """The headline scores of several comparisons, side by side."""
-    shown = [section for section in sections if section.is_on_test_data][:_MOST_SIDE_BY_SIDE]
-    if len(shown) < 2:
-        return None
-    entries_of: dict[str, dict[int, Entry]] = defaultdict(dict)
-    table = Table("overview", ["Strategy"], caption="Each comparison's main score, in per cent.")
-    for column, section in enumerate(shown):
-        description = section.comparison.description
-        table.headings.append(f"{section.title}: {description.metrics[description.headline].title}")
-        for entry in section.comparison.scored:
-            entries_of[entry.label + section.comparison.standing(entry)][column] = entry
-    for name, entries in entries_of.items():
-        row = Row([Cell(name)], kind="bound" if any(entry.is_bound for entry in entries.values()) else "")
-        for column, section in enumerate(shown):
-            entry = entries.get(column)
-            row.cells.append(entry.score(section.comparison.description.headline) if entry else BLANK)
-            row.look = row.look or (section.comparison.looks[entry] if entry else None)
-        if settings := varying(entry.settings for entry in entries.values()):
-            row.remarks = f"Its runs also differ in {listed(settings)}."
-        table.rows.append(row)
-    return table
 
 
 def _section(comparison: Comparison, title: str, close_ups: list[CloseUp]) -> Section:
@@ -123,14 +98,9 @@ def _titles(comparisons: Sequence[Comparison]) -> list[str]:
         alike[title if header["evaluated_on"] == "test" else f"{title}, validation"].append(comparison)
     titles = {}
     for title, group in alike.items():
-        shared = [_shared_settings(comparison) for comparison in group]
+        shared = [{"data": each.header["data"]["origin"]} | each.shared_settings for each in group]
         names = varying(shared)[:3]
         for comparison, settings in zip(group, shared, strict=True):
             parts = [f"{name}={settings[name]}" for name in names if name in settings]
             titles[comparison] = f"{title} ({', '.join(parts)})" if parts else title
     return unique(titles[comparison] for comparison in comparisons)
-
-
-def _shared_settings(comparison: Comparison) -> dict[str, object]:
-    settings = [entry.header["settings"] for entry in comparison.entries]
-    return {name: value for name, value in settings[0].items() if all(row.get(name) == value for row in settings)}

@@ -73,7 +73,7 @@ def heatmap_spec(heatmap: Heatmap) -> Spec:
     cells = []
     for row, column in np.argwhere(np.isfinite(heatmap.values)).tolist():
         value = float(heatmap.values[row, column])
-        text = f"{value:+z.1f} points" if heatmap.is_change else f"{value:.1f}%"
+        text = f"{value:z.1f} points forgotten" if heatmap.is_forgetting else f"{value:.1f}%"
         if heatmap.counts is not None:
             text = f"{heatmap.counts[row, column]:,.0f} ({text})"
         cells.append([row, column, round(value, 1), text])
@@ -94,16 +94,17 @@ def heatmap_spec(heatmap: Heatmap) -> Spec:
     }
     spec["transform"] = [{"flatten": ["cell"]}, *({"calculate": code, "as": name} for name, code in fields.items())]
     colours: Spec = {"domain": [0, 100], "type": "sqrt", "range": ["#f7f4fb", "#9e7cc9", "#35126e"]}
-    if heatmap.is_change:
-        colours = {"domain": [-100, -40, 0, 40, 100], "range": ["#7f1d12", "#e4774f", "#f4f4f4", "#5ba3d0", "#12406e"]}
-    x_axis = {"labelAngle": 0 if heatmap.is_change else -90, "labelOverlap": heatmap.is_change and "greedy"}
+    if heatmap.is_forgetting:
+        colours["range"] = ["#f1efed", "#ee8a5f", "#7f1d12"]
+    x_axis = {"labelAngle": 0 if heatmap.is_forgetting else -90, "labelOverlap": heatmap.is_forgetting and "greedy"}
     legend = {"title": printable(heatmap.legend), "orient": "bottom", "titleLimit": 0, "gradientThickness": 8}
+    legend |= {"values": [0, 10, 25, 50, 100], "gradientLength": 160}
     encoding = {
         "x": _names("column", heatmap.x_title, columns, **x_axis),
         "y": _names("row", heatmap.y_title, rows),
         "color": {"field": "value", "type": "quantitative", "scale": colours, "legend": legend},
     }
-    if not heatmap.is_change:
+    if not heatmap.is_forgetting:
         spec["width"] = max(_WIDTH, 12 * len(columns))
     height = len(rows) * (14 if len(rows) > 12 else 22)
     return spec | {"height": height, "layer": [{"name": "values", "mark": "rect", "encoding": encoding}]}
@@ -218,7 +219,8 @@ def _x_position(chart: Chart, data: list[Spec]) -> Spec:
         return _names("x", chart.x.title, chart.x.ticks, labelAngle=0, labelExpr="split(datum.label, ' ')")
     if chart.x.scale == "percent":
         return _numbers("x", chart.x, 0, 100)
-    return _numbers("x", chart.x, *_extent(data, ["x"]))
+    low, high = _extent(data, ["x"])
+    return _numbers("x", chart.x, 0 if chart.x.scale == "from zero" else low, high)
 
 
 def _score_position(chart: Chart, data: list[Spec]) -> Spec:

@@ -10,7 +10,7 @@ import pandas as pd
 
 from colorfast.reports import record
 from colorfast.reports.counts import FINAL, MODEL
-from colorfast.reports.csv_files import read_categories
+from colorfast.reports.csv_files import read_columns
 from colorfast.storage import exists
 
 LOGGED_PLACES = 101  # logged values are averaged within each per cent of training, from 0 to 100
@@ -51,21 +51,14 @@ class Summary:
 
 
 class _Counts:
-    """The columns of counts.csv as arrays. A report reads hundreds of runs, and filtering a DataFrame is slow."""
+    """The columns of counts.csv."""
 
     def __init__(self, path: Path) -> None:
-        self._table = read_categories(path)
-        self._text: dict[str, Any] = {
-            name: self._table[name].array for name in ("predictor", "occasion", "test_set", "group")
-        }
-        self.position = self._table["position"].to_numpy(int)
-        self.correct = self._table["correct"].to_numpy(float)
-        self.total = self._table["total"].to_numpy(float)
-        self.group = self._text["group"].codes.astype(int)
-        self.group_names: list[str] = self._text["group"].categories.tolist()
-
-    def where(self, column: str, name: str) -> np.ndarray:
-        return self._text[column] == name
+        texts, numbers = read_columns(
+            path, ["predictor", "occasion", "test_set", "group"], ["position", "correct", "total"]
+        )
+        self.predictor, self.occasion, self.test_set, (self.group, self.group_names) = texts
+        self.position, self.correct, self.total = numbers
 
     def accuracy(self, rows: np.ndarray, cells: np.ndarray, size: int) -> np.ndarray:
         """The accuracy of the chosen `rows` in each of `size` cells. `cells` holds the cell of every row."""
@@ -77,15 +70,15 @@ class _Counts:
 def summarise(run: record.Run) -> Summary:
     """Raises ValueError or LookupError if the run's files are damaged."""
     counts = _Counts(run.folder / record.COUNTS)
-    of_model = counts.where("predictor", MODEL)
-    on_curve = of_model & counts.where("occasion", "curve")
+    of_model = counts.predictor.equals(MODEL)
+    on_curve = of_model & counts.occasion.equals("curve")
     positions = np.unique(counts.position[on_curve])
     point = np.searchsorted(positions, counts.position)
     sizes = {name: run.result["sizes"][name] for name in run.result["test_sets"]}
-    in_set = {name: counts.where("test_set", name) for name, size in sizes.items() if size}
+    in_set = {name: counts.test_set.equals(name) for name, size in sizes.items() if size}
     curves = {name: counts.accuracy(on_curve & rows, point, len(positions)) for name, rows in in_set.items()}
 
-    of_whole_sets = of_model & counts.where("occasion", FINAL)
+    of_whole_sets = of_model & counts.occasion.equals(FINAL)
     is_sampled = bool(of_whole_sets.any())
     last_test = (of_whole_sets if is_sampled else on_curve) & (counts.position == positions[-1])
     finals = {name: counts.accuracy(last_test & rows, point, len(positions))[-1] for name, rows in in_set.items()}
@@ -95,8 +88,8 @@ def summarise(run: record.Run) -> Summary:
         raise ValueError(f"its tables do not agree with {record.RESULT}")
     run.exhibits  # noqa: B018 - read now, so that a damaged file is listed with the other problems
 
-    tracked = of_model & counts.where("test_set", run.result["test_sets"][0])
-    history = _history(counts, tracked & counts.where("occasion", "after"), tracked & on_curve, positions)
+    tracked = of_model & counts.test_set.equals(run.result["test_sets"][0])
+    history = _history(counts, tracked & counts.occasion.equals("after"), tracked & on_curve, positions)
     return Summary(run, positions / max(positions[-1], 1), curves, is_sampled, history, answers, _logged(run))
 
 
@@ -123,13 +116,10 @@ def _history(
 
 
 def _answers(run: record.Run) -> Counter[tuple[str, str]]:
-    predictions = read_categories(run.folder / record.PREDICTIONS, usecols=["label", "predicted"])
-    labels: Any = predictions["label"].array
-    answers: Any = predictions["predicted"].array
-    label_names, answer_names = labels.categories.tolist(), answers.categories.tolist()
-    width = len(answer_names)
-    cells, totals = np.unique(labels.codes.astype(int) * width + answers.codes, return_counts=True)
-    pairs = [(label_names[cell // width], answer_names[cell % width]) for cell in cells.tolist()]
+    (labels, answers), _ = read_columns(run.folder / record.PREDICTIONS, ["label", "predicted"], [])
+    width = len(answers.names)
+    cells, totals = np.unique(labels.codes * width + answers.codes, return_counts=True)
+    pairs = [(labels.names[cell // width], answers.names[cell % width]) for cell in cells.tolist()]
     return Counter(dict(zip(pairs, totals.tolist(), strict=True)))
 
 

@@ -92,7 +92,7 @@ def breakdown_table(comparison: Comparison, breakdown: Breakdown, parts: Sequenc
     if breakdown.after and start_is_shared:
         table.rows.append(Row([Cell("Before the second phase"), *before[comparison.scored[0]]], kind="bound"))
     for entry in comparison.scored:
-        name, look = entry.label + comparison.standing(entry), comparison.looks[entry]
+        name, look = comparison.full_label(entry), comparison.looks[entry]
         if not breakdown.after:
             table.rows.append(Row([Cell(name), *before[entry]], look))
             continue

@@ -165,8 +165,8 @@ function setUpGallery(gallery) {
   }
   for (const box of boxes) {
     const highlight = (series) => charts.forEach((chart) => chart.highlight(series));
-    box.parentElement.addEventListener("mouseenter", () => highlight(box.checked ? box.value : ""));
-    box.parentElement.addEventListener("mouseleave", () => highlight(""));
+    box.parentElement.addEventListener("pointerenter", () => highlight(box.checked ? box.value : ""));
+    box.parentElement.addEventListener("pointerleave", () => highlight(""));
   }
   update();
 }

@@ -1,5 +1,6 @@
 // Tables: sorting, choosing columns, finding by name, and saving what is on the screen.
 
+const MOST_PRINTED_COLUMNS = 9; // as in parts.html
 const placeInStore = new WeakMap(); // of each row, before any sorting
 const listUpdates = new WeakMap(); // for each list that can be searched, what applies the search
 
@@ -56,6 +57,7 @@ function columnChooser(table) {
     const box = element("input", { type: "checkbox", checked: !heading.hidden });
     box.addEventListener("change", () => {
       for (const row of table.rows) row.cells[heading.cellIndex].hidden = !box.checked;
+      table.classList.toggle("very-wide", all(table, "thead th:not([hidden])").length > MOST_PRINTED_COLUMNS);
     });
     choices.append(element("label", {}, box, heading.textContent));
   }

@@ -172,7 +172,7 @@ def test_what_was_forgotten_and_confused_is_found_by_name(open_page, report):
 
     block.locator(".pair select").select_option(label="1")
     chart(page, "forgetting-naive-seed-1").locator(".values_marks > path").nth(4).hover(force=True)
-    expect(page.locator("#readout")).to_have_text("Training done, %: 1008: -60.0 points")
+    expect(page.locator("#readout")).to_have_text("Training done, %: 1008: 60.0 points forgotten")
 
 
 def test_on_a_phone_in_the_dark_and_on_paper(open_page, report):

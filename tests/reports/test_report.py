@@ -151,7 +151,7 @@ def test_forgetting_is_matched_over_seeds_by_name(records, section_of):
 
     heatmap = view.forgetting_maps[0]
     assert heatmap.rows == list("8967452301") and heatmap.title == "naive, seed 0"
-    assert heatmap.values[:, -1] == pytest.approx([-70] * 6 + [-60, -70, 0, 0])
+    assert heatmap.values[:, -1] == pytest.approx([70] * 6 + [60, 70, 0, 0])
     assert np.isnan(heatmap.values).sum(axis=1).tolist() == [0, 0, 1, 1, 2, 2, 3, 3, 4, 4]
     assert view.forgetting_maps[1].rows[:2] == ["0", "1"]
 
@@ -231,11 +231,14 @@ def test_strategies_settings_and_privileges_are_explained(records):
 
 
 def test_comparisons_stand_side_by_side_and_say_how_they_differ(records):
-    for order, lr, score in (("sorted", 0.1, 0.3), ("shuffled", 0.2, 0.6)):
-        records.finish("a", 0, score, split_fingerprint=order, settings={"order": order, "lr": lr})
+    runs = [("sorted", "a", 1, 0.1), ("sorted", "a", 2, 0.2), ("sorted", "b", 3, 0.3)]
+    runs += [("shuffled", "a", 2, 0.6), ("shuffled", "b", 4, 0.7)]
+    for order, strategy, k, score in runs:
+        settings = {"settings": {"order": order, "k": k}, "given": ["order", "k"] if strategy == "a" else []}
+        records.finish(strategy, 0, score, split_fingerprint=order, **settings)
     text = page_text(records.folder)
-    assert "digits on digits data (lr=0.1, order=sorted): Test" in text
-    assert "aIts runs also differ in lr and order.30.060.0" in text
+    assert "digits on digits data (order=sorted): Test" in text
+    assert "bIts runs differ in k.30.070.0 a (k=2)20.060.0 a (k=1)10.0 " in text
 
 
 def test_a_plugin_without_effect_is_named_so_everywhere(records, tmp_path, without_drawing):
