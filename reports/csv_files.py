@@ -63,7 +63,7 @@ def read_columns(path: Path, texts: list[str], numbers: list[str]) -> tuple[list
 def _read(path: Path, **options: Any) -> pd.DataFrame:
     """Names such as 007 and NA stay text."""
     options.setdefault("na_filter", False)
-    return pd.read_csv(path, dtype=dict.fromkeys(_TEXT_COLUMNS, object), **options)
+    return pd.read_csv(path, dtype=dict.fromkeys(_TEXT_COLUMNS, object), low_memory=False, **options)
 
 
 def _as_text(value: Any) -> Any:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import jinja2
 
 import colorfast
-from colorfast.reports import attention, glossary, labels, markup, vega
+from colorfast.reports import attention, glossary, labels, markup
 from colorfast.reports.chart import Chart, Gallery, Heatmap
 from colorfast.reports.collection import Problem
 from colorfast.reports.description import as_title, plural
@@ -76,7 +76,7 @@ class Store:
         return len(self._items) - 1
 
 
-def render_page(sections: Sequence[Section], problems: Sequence[Problem], paper: Paper | None) -> bytes:
+def render_page(sections: Sequence[Section], problems: Sequence[Problem], paper: Paper | None, chart_library: bytes) -> bytes:
     script = "\n".join((_TEMPLATES / name).read_text(encoding="utf-8") for name in _SCRIPTS)
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(_TEMPLATES),
@@ -96,7 +96,7 @@ def render_page(sections: Sequence[Section], problems: Sequence[Problem], paper:
         version=colorfast.__version__,
         script=script,
         script_digest=_base64(sha256(script.encode()).digest()),
-        chart_library=_base64(vega.compressed_script()) if sections else "",
+        chart_library=_base64(chart_library),
     )
     return encoded(page)
 

@@ -1,6 +1,7 @@
 """One self-contained HTML file that compares runs, and the same results as files and as a DataFrame."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
@@ -8,6 +9,7 @@ from typing import TYPE_CHECKING, Literal
 import pandas as pd
 
 from colorfast.errors import UserError
+from colorfast.reports import vega
 from colorfast.reports.collection import Folders, Problem, collect
 from colorfast.reports.comparison import Comparison, compare
 from colorfast.reports.exports import check_columns, export_files
@@ -43,12 +45,14 @@ def report(
         raise UserError(f"Figures cannot be {figure_format!r}. Choose svg or pdf.")
     if columns is not None and export is None:
         raise UserError("Columns are chosen only for exported tables. Name a folder to export to.")
-    comparisons, problems = _compare(folders, may_be_empty=bool(failures or paper))
+    with ThreadPoolExecutor(1) as pool:
+        chart_library = pool.submit(vega.compressed_script)  # slow the first time, so the runs are read meanwhile
+        comparisons, problems = _compare(folders, may_be_empty=bool(failures or paper))
     sections = make_sections(comparisons)
     if columns is not None:
         check_columns(sections, columns)
 
-    page = render_page(sections, [*map(Problem._make, failures), *problems], paper)
+    page = render_page(sections, [*map(Problem._make, failures), *problems], paper, chart_library.result())
     out.parent.mkdir(parents=True, exist_ok=True)
     with atomic_file(out) as file:
         file.write(page)
