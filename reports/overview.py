@@ -23,7 +23,7 @@ def overview_table(sections: Sequence[Section]) -> Table | None:
         description = section.comparison.description
         table.headings.append(f"{section.title}: {description.metrics[description.headline].title}")
     if column_settings := varying(comparison.shared_settings for comparison in comparisons):
-        table.caption += f" The columns also differ in {listed(column_settings)}."
+        table.caption += f" The columns also differ in these settings: {listed(column_settings)}."
 
     for line in _lines(shown, column_settings):
         name = max((comparisons[column].full_label(entry) for column, entry in line.items()), key=len)
@@ -32,7 +32,7 @@ def overview_table(sections: Sequence[Section]) -> Table | None:
         for column, comparison in enumerate(comparisons):
             row.cells.append(line[column].score(comparison.description.headline) if column in line else BLANK)
         if differences := _differences(line.values(), column_settings):
-            row.remarks = f"Its runs differ in {listed(differences)}."
+            row.remarks = f"Its runs differ in: {listed(differences)}."
         table.rows.append(row)
     return table
 

@@ -21,6 +21,7 @@ type Spec = dict[str, Any]
 _WIDTH, _HEIGHT = 320, 240
 _NARROWEST_RANGE = 20  # points. A narrower axis would make noise look like a difference
 _MOST_MARKERS = 12  # on one curve
+_LEVEL_SYMBOL = "M-1.6,-.2H-.4V.2H-1.6ZM.4,-.2H1.6V.2H.4Z"
 _LINES_OF_TEXT = "split(datum.label, '\\n')"
 _CONFIG = {
     "font": "Helvetica, Arial, 'Liberation Sans', 'DejaVu Sans', sans-serif",
@@ -46,6 +47,8 @@ def chart_spec(chart: Chart, gallery: Gallery) -> Spec:
     shown = [name for name, series in zip(names, chart.series, strict=True) if series.name not in gallery.hidden]
     data = [datum for series in chart.series for datum in _data(chart, series)]
     spec = _frame(chart.title, data)
+    if len(shown) < len(names):
+        spec["title"]["subtitle"] = f"{len(shown)} of {len(names)} are drawn."
     spec["params"] = [
         {"name": "shown", "value": shown},
         {"name": "spread", "value": gallery.spread},
@@ -55,13 +58,13 @@ def chart_spec(chart: Chart, gallery: Gallery) -> Spec:
     spec["transform"] = [{"filter": "indexof(shown, datum.series) >= 0"}, {"calculate": "datum.series", "as": "line"}]
 
     def by_series(values: list[Any]) -> Spec:
-        legend = {"title": None, "values": {"expr": "shown"}, "orient": "right"}
+        legend = {"title": None, "values": {"expr": "shown"}, "orient": "right", "symbolOpacity": 1}
         return {"field": "series", "type": "nominal", "scale": {"domain": names, "range": values}, "legend": legend}
 
     looks = [series.look for series in chart.series]
     channels = {
         "color": by_series([look.colour for look in looks]),
-        "shape": by_series([look.marker or "M-1.6,-.3H-.3V.3H-1.6ZM.3,-.3H1.6V.3H.3Z" for look in looks]),
+        "shape": by_series([_LEVEL_SYMBOL if series.level else series.look.marker for series in chart.series]),
         "strokeDash": by_series([list(look.dashes) for look in looks]) | {"field": "line", "legend": None},
     }
     layout = _strips if chart.kind == "strips" else _plane
@@ -112,7 +115,7 @@ def heatmap_spec(heatmap: Heatmap) -> Spec:
 
 def _frame(title: str, data: list[Spec]) -> Spec:
     return {
-        "title": wrap(printable(title), 52),
+        "title": {"text": wrap(printable(title), 52)},
         "width": _WIDTH,
         "height": _HEIGHT,
         "background": "white",
@@ -177,9 +180,10 @@ def _strips(chart: Chart, data: list[Spec], channels: Spec) -> Spec:
 
 
 def _markers(place: Spec, channels: Spec, size: int) -> Spec:
-    sizes = {"condition": {"test": "datum.isPlain", "value": 0}, "value": size}
-    encoding = place | {"color": channels["color"], "shape": channels["shape"], "size": sizes}
-    return {"name": "values"} | _layer("!datum.isLevel", {"type": "point", "filled": True}, encoding)
+    """Points without a marker are there too, invisible, so that the page can read them."""
+    filling = {"condition": {"test": "datum.isPlain", "value": 0}, "value": 1}
+    encoding = place | {"color": channels["color"], "shape": channels["shape"], "fillOpacity": filling}
+    return {"name": "values"} | _layer("!datum.isLevel", {"type": "point", "filled": True, "size": size}, encoding)
 
 
 def _layer(condition: str, mark: Spec, encoding: Spec, opacity: float = 1) -> Spec:
@@ -258,7 +262,7 @@ def _data(chart: Chart, series: Series) -> Iterator[Spec]:
             datum["before"] = _rounded(point.before.value)
         if chart.kind == "strips":
             datum["label"] = _strip_label(series.name)
-        if index % stride:
+        if (len(points) - 1 - index) % stride:
             datum["isPlain"] = True
         yield datum
 

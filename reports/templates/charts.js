@@ -31,6 +31,7 @@ class Chart {
   chosenSpec() {
     const spec = structuredClone(this.spec);
     if (!this.gallery) return spec;
+    delete spec.title.subtitle; // it counts what is drawn without a reader's choice
     const parameters = Object.fromEntries(spec.params.map((parameter) => [parameter.name, parameter]));
     const checked = new Set(all(this.gallery, ".legend input:checked").map((box) => box.value));
     const data = spec.data.values.filter((datum) => checked.has(datum.series));
@@ -160,6 +161,7 @@ function setUpGallery(gallery) {
   for (const pressed of all(gallery, "[data-show]")) {
     pressed.addEventListener("click", () => {
       for (const box of boxes) box.checked = pressed.dataset.show === "all";
+      for (const more of all(gallery, ".legend details")) more.open = true;
       update();
     });
   }

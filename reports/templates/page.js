@@ -62,6 +62,7 @@ function setUpPrinting() {
   let folded = [];
   addEventListener("beforeprint", () => {
     folded = all(document, "details.commands:not([open]), details.failure:not([open])");
+    folded.push(...all(document, ".legend details:not([open]):has(:checked)"));
     for (const details of folded) details.open = true;
   });
   addEventListener("afterprint", () => {

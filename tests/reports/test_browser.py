@@ -33,7 +33,7 @@ def report(shared_records):
     records = shared_records
     for strategy, scores in SCORES.items():
         records.row(strategy, scores, blind=1, picture=True, command=f"colorfast run {'--set a=b ' * 30}")
-    logged = pd.DataFrame({"position": [100, 500], "name": NASTY, "value": [2.0, 1.0]})
+    logged = pd.DataFrame({"position": range(0, 500, 10), "name": NASTY, "value": range(50)})
     records.row("er", [0.6, 0.75, 0.66], blind=1, logged=logged, wrong=NASTY)
     records.row("joint", [0.9, 0.9, 0.93], blind=1, unranked="upper bound")
     records.fail("broken", 0, NASTY)
@@ -153,7 +153,13 @@ def test_a_curve_can_be_read_hidden_zoomed_and_saved(open_page, report):
     texts = list(ElementTree.fromstring(saved(figure, "SVG")[1]).itertext())
     assert NASTY in texts and "naive" not in texts
     assert "\nnaive,100.0,20.0,24.8\n" in saved(figure, "CSV")[1]
-    expect(chart(page, "alert-1-second").locator(".values_marks > path")).to_have_count(2)  # the logged value
+
+    logged = chart(page, "alert-1-second")
+    logged.locator(".values_marks > path").nth(25).hover(force=True)
+    expect(readout).to_have_text("Training done, %: 50.0er: 25 ± 0")
+    page.keyboard.down("Control")
+    page.mouse.wheel(0, -500)
+    expect(logged.locator(".role-axis-label text").first).not_to_have_text("0")
 
 
 def test_what_was_forgotten_and_confused_is_found_by_name(open_page, report):

@@ -176,10 +176,12 @@ def test_confusions_have_counts_and_shares_of_the_whole_row(records, section_of,
     assert matrix.values.sum(axis=1).tolist() == pytest.approx([100] * labels)
 
 
-def test_what_is_left_out_of_a_large_report_is_said(sweep, monkeypatch):
+def test_what_is_left_out_of_a_large_report_is_said(sweep, monkeypatch, section_of):
     monkeypatch.setattr("colorfast.reports.sections.MOST_CLOSE_UPS", 3)
     monkeypatch.setattr(close_ups.Allowance, "among", lambda rows: close_ups.Allowance(1, 4, 1))
     text = page_text(sweep)
+    monkeypatch.setattr("colorfast.reports.figures.MOST_LINES", 1)
+    assert chart_spec(*charts_of(section_of(sweep))["scores-test"])["title"]["subtitle"] == "3 of 5 are drawn."
     assert "has 3 of the 4 rows" in text and "the 4 commonest of 10" in text
 
 
@@ -238,7 +240,7 @@ def test_comparisons_stand_side_by_side_and_say_how_they_differ(records):
         records.finish(strategy, 0, score, split_fingerprint=order, **settings)
     text = page_text(records.folder)
     assert "digits on digits data (order=sorted): Test" in text
-    assert "bIts runs differ in k.30.070.0 a (k=2)20.060.0 a (k=1)10.0 " in text
+    assert "bIts runs differ in: k.30.070.0 a (k=2)20.060.0 a (k=1)10.0 " in text
 
 
 def test_a_plugin_without_effect_is_named_so_everywhere(records, tmp_path, without_drawing):
