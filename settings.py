@@ -8,6 +8,7 @@ from ast import literal_eval
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import MISSING, dataclass, field, fields
+from enum import EnumType
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
@@ -52,7 +53,7 @@ class Declared(NamedTuple):
     compared_as: Callable[[Any], object] | None = None
 
 
-@dataclass_transform(kw_only_default=True, eq_default=False)
+@dataclass_transform(kw_only_default=True, eq_default=False, field_specifiers=(field,))
 class Configurable:
     """The base of scenarios, models and strategies. A subclass's typed fields are its settings."""
 
@@ -194,6 +195,10 @@ def check(name: str, value: object, hint: Any) -> Any:
 
 def as_argument(value: Any, hint: Any) -> Any:
     return Path(value).expanduser() if isinstance(value, str) and Path in _options(hint) else value
+
+
+def is_enumeration(hint: Any) -> bool:
+    return any(isinstance(option, EnumType) for option in _options(hint))
 
 
 def _writes_constructor(kind: type) -> bool:

@@ -1,11 +1,12 @@
 """What every strategy is: an Avalanche plugin whose fields are its settings."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import field
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 from avalanche.core import SupervisedPlugin
-from torch import nn
+from torch import Tensor, nn
 
 from colorfast.settings import Configurable, NonNegative, setting
 
@@ -23,6 +24,7 @@ class Request(NamedTuple):
     settings: Mapping[str, Any]
     partners: Sequence[str]  # the other strategies in a+b
     has_first_phase: bool = False
+    labels_are_colours: bool = False
 
 
 class Strategy(Configurable, SupervisedPlugin, is_base=True):
@@ -41,9 +43,12 @@ class Strategy(Configurable, SupervisedPlugin, is_base=True):
     needs_conditions = False
     # Whether each step should set `trainer.mb_features`.
     needs_features = False
-    # From `before_training` on: the strategy's own generator, seeded by the run, and its trainer.
-    random: np.random.Generator
-    trainer: Trainer
+    # The run that it is part of, from `check` on.
+    request = Request(scenario="", model="", settings={}, partners=())
+    if TYPE_CHECKING:
+        # From `before_training` on: the strategy's own generator, seeded by the run, and its trainer.
+        random: np.random.Generator = field(init=False)
+        trainer: Trainer = field(init=False)
 
     def refusal(self, request: Request) -> str | None:
         """Why this run makes no sense, if it does not. It is asked before any work."""
@@ -64,6 +69,10 @@ class Strategy(Configurable, SupervisedPlugin, is_base=True):
         `earlier` holds the rows of the first phase, if there was one.
         """
         return experiences
+
+    def stream_loss(self, trainer: Trainer) -> Tensor:
+        """The loss of the step's batch, before any penalty. In a+b, only one strategy may replace it."""
+        return trainer._criterion(trainer.mb_output, trainer.mb_y)
 
     def tested_model(self, model: nn.Module) -> nn.Module:
         """The network to test and save in place of `model`. Nothing that it does reaches later training."""

@@ -17,12 +17,14 @@ from torch.utils.data import DataLoader
 
 from colorfast.errors import Diverged
 from colorfast.models.last_layer import with_features
+from colorfast.models.lone_examples import tolerating_lone_examples
 from colorfast.runtime import RandomState
 from colorfast.seeding import Shuffle, generator, permute
 from colorfast.strategies.core.augmentation import augmented, transform_names
 from colorfast.strategies.core.base import MemoryStrategy, Strategy, overrides
 from colorfast.strategies.core.effects import EffectWatch
 from colorfast.strategies.core.memory import Reservoir
+from colorfast.strategies.core.optimizer import follow_model
 from colorfast.strategies.core.recipe import TrainerSettings
 
 _STEPS_BETWEEN_CHECKS = 200
@@ -87,7 +89,7 @@ class Loop(SupervisedTemplate):
             evaluator=EvaluationPlugin(loggers=BaseLogger()),
         )
         self.plugins = [*plugins, self.clock]  # without Avalanche's evaluation: the harness does the testing
-        self.make_optimizer()  # now, or Avalanche would do it at the first experience and wipe any loaded state
+        self.optimized_param_id = dict(model.named_parameters())
         self.strategies = list(plugins)
         self.observers: list[Observer] = []
         self.effects = EffectWatch(plugins)
@@ -101,6 +103,7 @@ class Loop(SupervisedTemplate):
         readers = [plugin for plugin in plugins if isinstance(plugin, MemoryStrategy)]
         self.reservoir = Reservoir(max((plugin.memory for plugin in readers), default=0), seed)
         self._memory_keeper = max(readers, key=lambda plugin: overrides(type(plugin), "remember"), default=None)
+        self._loss_keeper = next((plugin for plugin in plugins if overrides(type(plugin), "stream_loss")), None)
         self._needs_features = any(getattr(plugin, "needs_features", False) for plugin in plugins)
         self._transforms = transform_names(settings.augment)
         self._stream_augmentation = generator(seed, "stream augmentation")
@@ -116,6 +119,7 @@ class Loop(SupervisedTemplate):
         self.has_replaced_loader = False
         self.has_repeated_steps = False
         self._epoch_rows = self.mb_rows
+        self._experience_sizes = np.empty(0, int)
         self._stream_loader: _StreamLoader | None = None
         self._loader_random_state: RandomState | None = None
         self._is_skipped = False
@@ -149,6 +153,7 @@ class Loop(SupervisedTemplate):
         stream = list(experiences)
         if not self.is_in_epoch:
             self.stream_rows = [np.array(list(experience.dataset.rows)) for experience in stream]
+            self._experience_sizes = np.array([len(rows) for rows in self.stream_rows])
             self.is_training = True
             self.model.train()
             self._call_hooks("before_training")
@@ -167,14 +172,26 @@ class Loop(SupervisedTemplate):
                 observer.experience_ended()
         self._call_hooks("after_training")
 
+    def make_optimizer(self, reset_optimizer_state: bool = False, **kwargs: Any) -> None:
+        """Train the parameters that the model has gained. It is called at the start of each experience."""
+        parameters = dict(self.model.named_parameters())
+        follow_model(self.optimizer, parameters, self.optimized_param_id)
+        self.optimized_param_id = parameters
+        if reset_optimizer_state:
+            self.optimizer.state.clear()
+
     def forward(self) -> Tensor:
         def logits() -> Tensor:
-            return avalanche_forward(self.model, self.mb_x, self.mb_task_id)
+            with tolerating_lone_examples(self.model) if len(self.mb_y) == 1 else nullcontext():
+                return avalanche_forward(self.model, self.mb_x, self.mb_task_id)
 
         if not self._needs_features:
             return logits()
         output, self.mb_features = with_features(self.model, logits)
         return output
+
+    def criterion(self) -> Tensor:
+        return self._loss_keeper.stream_loss(self) if self._loss_keeper else super().criterion()
 
     def backward(self) -> None:
         if self.loss.requires_grad:  # it does not for a strategy that only gathers statistics
@@ -347,7 +364,7 @@ class Loop(SupervisedTemplate):
 
     def _steps_before(self, experience: int) -> int:
         first = 1 if len(self.first_phase_rows) else 0
-        batches = sum(map(self._batches_in, self.stream_rows[first:experience]))
+        batches = int(np.sum(-(-self._experience_sizes[first:experience] // self.train_mb_size)))
         return batches * self.train_epochs * self.settings.updates_per_batch
 
     def _batches_in(self, rows: np.ndarray) -> int:

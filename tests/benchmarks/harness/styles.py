@@ -4,6 +4,7 @@ import csv
 import functools
 import itertools
 import random
+import sys
 from collections import defaultdict
 from copy import deepcopy
 from typing import TYPE_CHECKING, ClassVar
@@ -182,7 +183,7 @@ class SkipsAndRepeats(Strategy):
 
 class LogWithStateDict(Strategy):
     def before_training(self, trainer):
-        self.log = csv.writer((trainer.folder / "log.csv").open("a"))
+        self.log = csv.writer(sys.stdout)
         self.total = 0.0
 
     def before_backward(self, trainer):
@@ -226,3 +227,9 @@ class LibraryState(Strategy):
     def before_backward(self, trainer):
         vars(nn.init)["_step"] = vars(nn.init).get("_step", 0) + 1
         trainer.loss = trainer.loss + vars(nn.init)["_step"] * trainer.mb_output.square().mean()
+
+
+class WrappedHead(Strategy):
+    def after_training_exp(self, trainer):
+        network = trainer.model.network
+        network.fc = nn.Sequential(network.fc, nn.Linear(25, 25))
