@@ -9,7 +9,7 @@ _FULL = 4  # times an even share
 
 
 def emphasis(attention: list[float] | list[list[float]]) -> np.ndarray:
-    """From 0 at an even share or less, to 1. It is not scaled by the largest weight, so even attention marks nothing."""
+    """From 0 at an even share or less, to 1. So attention that is spread evenly marks nothing."""
     weights = np.array(attention)
     times_even = weights * weights.size / max(weights.sum(), 1e-9)
     full = min(_FULL, max(weights.size, 2))

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from colorfast.errors import UserError, unknown_name
 from colorfast.reports import vega
-from colorfast.reports.long_table import long_table
 from colorfast.reports.csv_files import csv_text
+from colorfast.reports.long_table import long_table
 from colorfast.reports.overview import overview_table
 from colorfast.reports.sections import Section
 from colorfast.reports.specs import Spec, chart_spec, heatmap_spec

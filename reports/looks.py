@@ -10,7 +10,7 @@ GREY = "#8a8f98"
 _UPPER_BOUND = "#767676"
 
 # These are often drawn together, so chance may not choose their colours. The first six follow Okabe and Ito's
-# palette for colour-blind readers. All can be seen on a white and on a dark page.
+# palette for colour-blind readers. All stand out on a white and on a dark page.
 _COLOURS = {
     "er": "#1f7fc4",
     "naive": "#d55e00",

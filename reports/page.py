@@ -76,7 +76,9 @@ class Store:
         return len(self._items) - 1
 
 
-def render_page(sections: Sequence[Section], problems: Sequence[Problem], paper: Paper | None, chart_library: bytes) -> bytes:
+def render_page(
+    sections: Sequence[Section], problems: Sequence[Problem], paper: Paper | None, chart_library: bytes
+) -> bytes:
     script = "\n".join((_TEMPLATES / name).read_text(encoding="utf-8") for name in _SCRIPTS)
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(_TEMPLATES),

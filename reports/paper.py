@@ -129,4 +129,4 @@ class Paper:
 
 def _sd_cell(sd: float | None) -> Cell:
     """With two decimals, as some are under 0.05."""
-    return percent(None) if sd is None else Cell(f"{100 * sd:.2f}", 100 * sd)
+    return percent(None) if sd is None else Cell(f"{100 * sd:.2f}", 100 * sd, digits=".2f")

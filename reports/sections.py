@@ -9,12 +9,11 @@ from colorfast.reports.chart import Gallery
 from colorfast.reports.close_ups import Allowance, CloseUp, close_up
 from colorfast.reports.comparison import Comparison
 from colorfast.reports.differences import Differences
-from colorfast.reports.entry import Entry
 from colorfast.reports.grouping import task_digest
 from colorfast.reports.labels import varying
-from colorfast.reports.table import BLANK, Cell, Row, Table
+from colorfast.reports.table import Table
 from colorfast.reports.verdict import verdict
-from colorfast.reports.wording import file_part, listed, unique
+from colorfast.reports.wording import file_part, unique
 
 MOST_CLOSE_UPS = 100  # rows, in a whole report
 

@@ -54,18 +54,23 @@ def chart_spec(chart: Chart, gallery: Gallery) -> Spec:
         {"name": "spread", "value": gallery.spread},
         {"name": "highlighted", "value": ""},
     ]
-    # Dashes go by a copy of the field, since Vega-Lite would merge them into the legend of markers.
-    spec["transform"] = [{"filter": "indexof(shown, datum.series) >= 0"}, {"calculate": "datum.series", "as": "line"}]
+    spec["transform"] = [{"filter": "indexof(shown, datum.series) >= 0"}]
 
     def by_series(values: list[Any]) -> Spec:
-        legend = {"title": None, "values": {"expr": "shown"}, "orient": "right", "symbolOpacity": 1}
+        legend = {
+            "title": None,
+            "values": {"expr": "shown"},
+            "orient": "right",
+            "symbolOpacity": 1,
+            "symbolStrokeWidth": 0,
+        }
         return {"field": "series", "type": "nominal", "scale": {"domain": names, "range": values}, "legend": legend}
 
     looks = [series.look for series in chart.series]
     channels = {
         "color": by_series([look.colour for look in looks]),
         "shape": by_series([_LEVEL_SYMBOL if series.level else series.look.marker for series in chart.series]),
-        "strokeDash": by_series([list(look.dashes) for look in looks]) | {"field": "line", "legend": None},
+        "strokeDash": by_series([list(look.dashes) for look in looks]),
     }
     layout = _strips if chart.kind == "strips" else _plane
     return spec | layout(chart, data, channels)
@@ -158,10 +163,9 @@ def _strips(chart: Chart, data: list[Spec], channels: Spec) -> Spec:
     names["labelOffset"] = {"expr": f"-5.5 * (length({_LINES_OF_TEXT}) - 1)"}  # centres a name of several lines
     y = {"field": "label", "type": "nominal", "sort": None, "title": None, "axis": names}
     levels = [printable(series.name) for series in chart.series if series.level]
-    for key in ("color", "shape"):
-        channels[key]["legend"] |= {"values": levels, "orient": "bottom", "direction": "vertical"}
-        if not levels:
-            channels[key]["legend"] = None
+    below = {"values": levels, "orient": "bottom", "direction": "vertical"}
+    for channel in channels.values():
+        channel["legend"] = channel["legend"] | below if levels else None
     colour = {"color": channels["color"]}
     interval = {"x": x | {"field": "low"}, "x2": {"field": "high"}, "y": y}
     of_seeds = {"x": x | {"field": "value"}, "y": y}

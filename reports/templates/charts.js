@@ -50,9 +50,9 @@ class Chart {
     spec.autosize = { type: "fit-x", contains: "padding" };
     Object.assign(spec.config.axis, { labelColor: "currentColor", titleColor: "currentColor" });
     Object.assign(spec.config.legend, { labelColor: "currentColor", titleColor: "currentColor" });
-    spec.config.legend.disable = Boolean(this.gallery);
-    for (const layer of this.gallery ? spec.layer : []) {
-      for (const channel of ["color", "shape"]) if (layer.encoding[channel]) layer.encoding[channel].legend = null;
+    if (this.gallery) {
+      const channels = spec.layer.flatMap((layer) => Object.values(layer.encoding));
+      for (const channel of channels) if (channel.legend) channel.legend = null; // the check boxes are its legend
     }
     const values = spec.layer.find((layer) => layer.name === "values");
     if (this.kind !== "strips" && values.encoding.x.type === "quantitative") {

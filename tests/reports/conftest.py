@@ -39,9 +39,7 @@ def counts_and_predictions(test_set, score, labels, wrong, blind, shift):
             rows += [("model", name, 100 * done, label, label, done > experience, correct) for name in occasions]
         if blind is not None:
             rows.append(("one guess", "curve", 100 * EXPERIENCES, label, label, True, blind))
-    counts = pd.DataFrame(
-        rows, columns=["predictor", "occasion", "position", "group", "label", "arrived", "correct"]
-    )
+    counts = pd.DataFrame(rows, columns=["predictor", "occasion", "position", "group", "label", "arrived", "correct"])
     names = np.array(labels)
     mistakes = names[(truth + 1) % len(labels)] if wrong is None else wrong
     answers = {"example": np.arange(size), "label": names[truth]}
@@ -105,7 +103,9 @@ class Records:
         test_sets, labels = header["test_sets"], header["description"]["label_names"]
         size = len(labels) * PER_LABEL
         scores = np.broadcast_to(score, len(test_sets))
-        tested = [counts_and_predictions(*each, labels, wrong, blind, shift) for each in zip(test_sets, scores, strict=True)]
+        tested = [
+            counts_and_predictions(*each, labels, wrong, blind, shift) for each in zip(test_sets, scores, strict=True)
+        ]
         counts, predictions = (pd.concat(tables, ignore_index=True) for tables in zip(*tested, strict=True))
 
         Image.new("L", (8, 8), 99).save(jpeg := BytesIO(), "JPEG")

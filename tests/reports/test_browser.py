@@ -40,26 +40,38 @@ def report(shared_records):
     return colorfast.report(records.folder, records.folder.parent / "report.html")
 
 
-@pytest.fixture
-def open_page(browser):
-    contexts, complaints = [], []
+@pytest.fixture(scope="module")
+def complaints():
+    return []
 
+
+@pytest.fixture(autouse=True)
+def without_complaints(complaints):
+    yield
+    found, complaints[:] = complaints[:], []
+    assert found == []
+
+
+@pytest.fixture(scope="module")
+def open_page(browser, complaints):
     def opened(path, width=1280, **options):
-        contexts.append(browser.new_context(viewport={"width": width, "height": 900}, **options))
-        page = contexts[-1].new_page()
+        page = browser.new_page(viewport={"width": width, "height": 900}, **options)
         page.on("console", lambda message: complaints.append(message.text))
         page.on("pageerror", lambda error: complaints.append(error))
         page.on("dialog", lambda dialog: complaints.append(dialog.message))
         allowed = ("data:", "blob:", path.as_uri())
         page.on("request", lambda request: request.url.startswith(allowed) or complaints.append(request.url))
         page.goto(path.as_uri())
-        page.wait_for_selector("body.ready")
+        page.wait_for_function(ALL_DRAWN, polling=200, timeout=60_000)
         return page
 
-    yield opened
-    for context in contexts:
-        context.close()
-    assert complaints == []
+    return opened
+
+
+@pytest.fixture(scope="module")
+def page(open_page, report):
+    """Opening a page takes seconds, so tests share this one. Each uses another part of it."""
+    return open_page(report)
 
 
 def chart(page, name):
@@ -90,10 +102,10 @@ def cut_off(page):
     )
 
 
-def test_a_table_sorts_and_saves_what_is_on_the_screen(open_page, report, shared_records, section_of):
+def test_a_table_sorts_and_saves_what_is_on_the_screen(page, shared_records, section_of):
     section = section_of(shared_records.folder)
     table = section.tables["summary"]
-    block = open_page(report).locator(".table[data-file$=summary]")
+    block = page.locator(".table[data-file$=summary]")
     assert saved(block, "Save LaTeX") == (f"{section.prefix}-summary.tex", table.latex())
     assert saved(block, "Save CSV")[1] == table.csv()
 
@@ -102,15 +114,16 @@ def test_a_table_sorts_and_saves_what_is_on_the_screen(open_page, report, shared
     block.get_by_label("Privileges").uncheck()
     for _ in range(2):
         block.get_by_role("button", name="Test", exact=True).press("Enter")
-    assert [row[1][:4] for row in cells(block.locator("table"))] == "10.0 20.0 26.7 30.3 67.0 91.0 n/a".split()
+    scores = [row[1][:4] for row in cells(block.locator("table"))]
+    assert scores == ["10.0", "20.0", "26.7", "30.3", "67.0", "91.0", "n/a"]
     table.rows.sort(key=lambda row: (row.cells[1].text == "n/a", row.cells[1].text))
     keys = ["strategy", "test", "forgetting", "anytime", "seeds", "train_seconds", "memory_bytes"]
     assert saved(block, "Save LaTeX")[1] == table.latex([table.keys.index(key) for key in keys])
 
 
-def test_any_two_rows_can_be_compared_seed_by_seed(open_page, report, shared_records, section_of):
+def test_any_two_rows_can_be_compared_seed_by_seed(page, shared_records, section_of):
     section = section_of(shared_records.folder)
-    block = open_page(report).locator(".pairs")
+    block = page.locator(".pairs")
     rows = section.comparison.scored  # the bound, er, agem, the nasty name and naive
     for first, second in [(rows[0], rows[4]), (rows[3], rows[0]), (rows[1], rows[3]), (rows[4], rows[3])]:
         block.get_by_label("First row").select_option(label=first.label)
@@ -126,9 +139,7 @@ def test_any_two_rows_can_be_compared_seed_by_seed(open_page, report, shared_rec
     assert seeds == [["Test: agem", "31.0", "40.0", "20.0"], ["Test: naive", "20.0", "30.0", "10.0"]]
 
 
-def test_a_curve_can_be_read_hidden_zoomed_and_saved(open_page, report):
-    page = open_page(report)
-    page.wait_for_function(ALL_DRAWN)
+def test_a_curve_can_be_read_hidden_zoomed_and_saved(page):
     figure, readout = chart(page, "curve-test"), page.locator("#readout")
     markers = figure.locator(".values_marks > path")
     markers.last.hover(force=True)
@@ -162,8 +173,7 @@ def test_a_curve_can_be_read_hidden_zoomed_and_saved(open_page, report):
     expect(logged.locator(".role-axis-label text").first).not_to_have_text("0")
 
 
-def test_what_was_forgotten_and_confused_is_found_by_name(open_page, report):
-    page = open_page(report)
+def test_what_was_forgotten_and_confused_is_found_by_name(page):
     block = page.locator(".close-ups")
     assert cells(block.locator("[data-name^=confusions]"))[0][1] == NASTY
     block.get_by_label("Row").select_option(label=NASTY)
@@ -184,7 +194,6 @@ def test_what_was_forgotten_and_confused_is_found_by_name(open_page, report):
 def test_on_a_phone_in_the_dark_and_on_paper(open_page, report):
     page = open_page(report, width=390, color_scheme="dark", permissions=["clipboard-read", "clipboard-write"])
     page.evaluate("document.querySelectorAll('details').forEach(details => details.open = true)")
-    page.wait_for_function(ALL_DRAWN)
     assert cut_off(page) == []
     commands = page.locator(".commands").last
     commands.get_by_role("button", name="Copy").click()
@@ -206,7 +215,6 @@ def test_on_a_phone_in_the_dark_and_on_paper(open_page, report):
 
 def test_old_runs_of_two_scenarios_draw_and_link_to_each_other(open_page, format_1, tmp_path):
     page = open_page(colorfast.report(format_1, tmp_path / "report.html"), width=390)
-    page.wait_for_function(ALL_DRAWN)
     assert cut_off(page) == [] and page.locator(".steps img").count() and page.locator(".examples img").count()
     assert "Experience replay" in page.locator(".names").first.inner_text()
     page.locator("#comparison-1 .commands").scroll_into_view_if_needed()

@@ -13,9 +13,9 @@ import colorfast
 from colorfast.reports import record, tables
 from colorfast.reports.collection import collect
 from colorfast.reports.comparison import compare
+from colorfast.reports.differences import Differences
 from colorfast.reports.ranking import Seeds, ranking_seeds
 from colorfast.reports.verdict import verdict
-from colorfast.reports.differences import Differences
 
 OLD, NEW = "a" * 64, "b" * 64
 
@@ -102,7 +102,10 @@ def test_what_cannot_change_a_result_parts_no_seeds(records):
     ("rows", "words"),
     [
         ({"a": [0.9, 0.5, 0.7], "b": [0.8, 0.41, 0.59]}, "a leads with 70.0% on the set “Test”, 10.0"),
-        ({"a": [0.9, 0.5, 0.7], "b": [0.5, 0.8, 0.6], "c": [0.5, 0.1, 0.31]}, "but no clear lead over b. Its lead over the rest is clear"),
+        (
+            {"a": [0.9, 0.5, 0.7], "b": [0.5, 0.8, 0.6], "c": [0.5, 0.1, 0.31]},
+            "but no clear lead over b. Its lead over the rest is clear",
+        ),
         ({"a": [0.9, 0.91], "b": [0.1, 0.1]}, "No winner is claimed"),
         ({"a": [0.5]}, "a reaches 50.0%"),
         ({}, "nothing to rank"),

@@ -121,7 +121,7 @@ def test_an_axis_does_not_magnify_noise(records, section_of):
 
 def test_a_strategy_has_one_colour_in_every_report_and_its_rows_differ_otherwise(sweep, records, section_of):
     records.finish("aaa", 0)
-    records.finish("joint", 0)
+    records.finish("joint", 0, unranked="upper bound")
     records.finish("er", 0)
     first, second = (section_of(folder).comparison.looks.items() for folder in (sweep, records.folder))
     colours = {(entry.strategy, look.colour) for entry, look in [*first, *second]}

@@ -61,7 +61,12 @@ def test_a_sweep_of_a_setting_names_validation(records, verdict_of, evaluated_on
 
 
 def test_any_two_rows_are_compared_as_scipy_does(records, section_of):
-    scores = {"a": [0.9, 0.5, 0.7, 0.8], "b": [0.8, 0.43, 0.55, 0.76], "c": [0.1, 0.5, 0.3, 0.2], "d": [0.3, 0, 0.1, 0.2]}
+    scores = {
+        "a": [0.9, 0.5, 0.7, 0.8],
+        "b": [0.8, 0.43, 0.55, 0.76],
+        "c": [0.1, 0.5, 0.3, 0.2],
+        "d": [0.3, 0, 0.1, 0.2],
+    }
     for strategy, row in scores.items():
         records.row(strategy, row)
     section = section_of(records.folder)

@@ -1,7 +1,5 @@
 """The scenarios `attributes` and `classes`. What a set holds is read back from the pixels that a model would get."""
 
-import re
-from base64 import b64decode
 from collections import Counter
 from itertools import combinations
 from xml.etree.ElementTree import fromstring
@@ -210,8 +208,9 @@ def test_a_run_learns_and_its_report_speaks_of_the_datas_own_labels(tmp_path, na
     )
     assert run.result["metrics"][run.result["description"]["headline"]] == 1
     report = (run.folder / "report.html").read_text()
-    figures = [fromstring(b64decode(svg)) for svg in re.findall(r"data:image/svg\+xml;base64,([\w+/=]+)", report)]
-    assert set(FABRICS) <= {text for figure in figures for text in figure.itertext()}
+    colorfast.report(run.folder, tmp_path / "again.html", export=tmp_path / "files")
+    [confusions] = tmp_path.glob("files/*confusion-matrix*.svg")
+    assert set(FABRICS) <= set(fromstring(confusions.read_bytes()).itertext())
     assert "commonest fabric type" in report and "GQA" not in report
 
 
