@@ -130,6 +130,7 @@ def _blind_baselines(comparison: Comparison, further: list[str]) -> Iterator[str
         )
         if len(not_above) == len(contenders) > 1:
             yield f"No ranked row scores above {baseline}."
+            return  # more of the same would add nothing
         elif not_above:
             yield f"{listed(not_above)} {'does' if len(not_above) == 1 else 'do'} not score above {baseline}."
         elif metric == description.headline:
