@@ -207,7 +207,7 @@ def test_a_run_learns_and_its_report_speaks_of_the_datas_own_labels(tmp_path, na
         name, "offline", model="mlp", data=folder, settings=chosen, out=tmp_path / "runs", progress=False
     )
     assert run.result["metrics"][run.result["description"]["headline"]] == 1
-    report = (run.folder / "report.html").read_text()
+    report = (run.folder / "report.html").read_text().partition("</main>")[0]  # base64 follows, with any letters
     colorfast.report(run.folder, tmp_path / "again.html", export=tmp_path / "files")
     [confusions] = tmp_path.glob("files/*confusion-matrix*.svg")
     assert set(FABRICS) <= set(fromstring(confusions.read_bytes()).itertext())
