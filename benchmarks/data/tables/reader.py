@@ -182,7 +182,7 @@ def _dropped_notes(listing: Listing) -> list[str]:
 def _unlisted_notes(images: list[Entry], rows: pd.DataFrame) -> list[str]:
     used = {entry.place for entry in rows["entry"]}
     unused = [image.path for image in images if image.place not in used]
-    return [f"{len(unused):,} image files have no usable row, such as {unused[0]}."] if unused else []
+    return [f"Image files with no usable row: {len(unused):,}, such as {unused[0]}."] if unused else []
 
 
 def _copy_notes(rows: pd.DataFrame) -> list[str]:
@@ -199,5 +199,8 @@ def _copy_notes(rows: pd.DataFrame) -> list[str]:
                 f"Most images have several labels, as in {places}. "
                 "If each row is a part of its image, set box_columns. Otherwise keep one label for each image."
             )
-        notes.append(f"{len(disagreeing):,} of them disagree on the label, such as {places}. All are kept.")
+        notes.append(
+            f"{len(disagreeing):,} of them disagree on the label, such as {places}. All are kept. "
+            "If such rows are parts of one image, set box_columns."
+        )
     return notes

@@ -4,6 +4,7 @@ import shutil
 import pytest
 import torch
 
+from colorfast import data_info
 from colorfast.errors import UserError
 from image_files import PAIR_COLUMNS, read, shown, write, write_json_lines, write_pictures, write_table
 
@@ -130,6 +131,13 @@ def test_czsl_rows_outside_the_official_split_are_counted(tmp_path):
     as_czsl(tmp_path, [image | {"attr": "NA"}, image | {"set": "NA"}, image | {"obj": "window"}])
     images = read(tmp_path, columns=PAIR_COLUMNS)
     assert shown(images, "object", "side") == ITEMS and images.dropped == {"not in the official split": 3}
+
+
+def test_an_official_czsl_split_loses_no_pair_and_no_object(tmp_path):
+    as_czsl(tmp_path)
+    info = data_info(tmp_path, progress=False)["attributes"]
+    assert info["sizes"]["train"] == info["sizes"]["validation seen"] == info["sizes"]["seen"] == 4
+    assert not info["held_out"] and not info["novel_objects"] and not info["unused"]
 
 
 def test_czsl_metadata_runs_no_code(tmp_path):

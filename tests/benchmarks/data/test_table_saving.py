@@ -94,7 +94,7 @@ def test_every_row_is_an_example_or_is_counted_with_its_reason_and_its_place(rea
     assert images.dropped == dict.fromkeys(reasons, 1) and len(images.rows) == 5
     for row, reason in enumerate(reasons, 2):
         assert f"Dropped 1 ({reason}): t.csv row {row}." in images.notes
-    assert "1 image files have no usable row, such as 12.png." in images.notes
+    assert "Image files with no usable row: 1, such as 12.png." in images.notes
 
 
 def test_the_advice_on_a_label_that_looks_missing_works_as_written(pictures, tmp_path):
