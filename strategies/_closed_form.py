@@ -11,6 +11,8 @@ from colorfast.settings import setting
 from colorfast.strategies.core.base import Request, Strategy
 from colorfast.strategies.core.trainer import Trainer
 
+STAGE_MEANING = "Where the features are pooled. `auto` is a ResNet's layer1 if the labels are colours, or else `last`."
+
 
 class ClosedForm(Strategy):
     """`adapt` must return a network like `Probe`: a fixed `trunk`, its latest `features`, and a `last` layer."""
@@ -49,7 +51,7 @@ class ClosedForm(Strategy):
 class OverFrozenNetwork(ClosedForm):
     """The features are the model's own."""
 
-    stage: Stage = setting("auto", "Where the features are pooled. `auto` is a ResNet's layer1, and otherwise `last`.")
+    stage: Stage = setting("last", STAGE_MEANING)
 
     def refusal(self, request: Request) -> str | None:
         if request.settings.get("features", "none") != "none":
@@ -60,4 +62,6 @@ class OverFrozenNetwork(ClosedForm):
         check_stage(model, self.stage)
 
     def adapt(self, model: nn.Module) -> nn.Module:
-        return Probe(model, self.stage)
+        # Early layers hold far more colour than the last, and far less of anything else.
+        is_about_colour = hasattr(self, "request") and self.request.labels_are_colours
+        return Probe(model, "last" if self.stage == "auto" and not is_about_colour else self.stage)

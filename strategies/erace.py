@@ -6,12 +6,12 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from colorfast.devices import to_device
-from colorfast.strategies._own_loss import OwnLoss, label_counts
+from colorfast.models.label_counts import label_counts
 from colorfast.strategies.core.trainer import Trainer
 from colorfast.strategies.er import ER
 
 
-class ERACE(OwnLoss, ER):
+class ERACE(ER):
     """ER with an asymmetric cross-entropy: new examples do not push down the old labels that their batch lacks.
 
     With the logits of those labels left out of the first softmax (Caccia et al., 2022):
@@ -25,7 +25,7 @@ class ERACE(OwnLoss, ER):
         earlier_labels = trainer.examples.labels[trainer.first_phase_rows]
         self.has_come = to_device(np.isin(np.arange(len(trainer.label_names)), earlier_labels), trainer.device)
 
-    def loss(self, trainer: Trainer) -> Tensor:
+    def stream_loss(self, trainer: Trainer) -> Tensor:
         logits, labels, arrived = trainer.mb_output, trainer.mb_y, len(trainer.mb_rows)
         is_in_batch = label_counts(labels[:arrived], len(self.has_come)) > 0
         self.has_come |= is_in_batch

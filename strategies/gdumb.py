@@ -12,7 +12,7 @@ from torch.nn.functional import cross_entropy
 from colorfast.devices import to_device
 from colorfast.seeding import generator
 from colorfast.settings import Positive, setting
-from colorfast.strategies.core.augmentation import augmented, transform_names
+from colorfast.strategies.core.augmentation import crop
 from colorfast.strategies.core.base import MemoryStrategy, Request
 from colorfast.strategies.core.trainer import Trainer
 
@@ -30,6 +30,7 @@ class GDumb(MemoryStrategy):
     gdumb_passes: Positive = setting(128, "Passes over the memory. The schedule ends lowest at a power of 2.")
     curve_passes: Positive | None = setting(None, "Fewer for tests before the end, to save time; None means as many.")
     gdumb_batch_size: Positive = setting(16, "Stored examples in a step.")
+    gdumb_crop: bool = setting(True, "Shift images at random, as the paper does, unless `augment` is set.")
     cutmix: Annotated[float, Meta(ge=0, le=1)] = setting(0.5, "Share of the steps with CutMix, on RGB images only.")
 
     privileges = ("several passes",)
@@ -84,8 +85,7 @@ class GDumb(MemoryStrategy):
             optimizer.param_groups[0]["lr"] = settings.lr * _warm_restarts(number)
             for x, y in self._one_pass(random):
                 optimizer.zero_grad()
-                is_rgb = isinstance(x, Tensor) and x.ndim == 4 and x.shape[1] == 3
-                if is_rgb and random.random() < self.cutmix:
+                if _channels(x) == 3 and random.random() < self.cutmix:
                     _cutmix_loss(learner, x, y, random).backward()
                 else:
                     cross_entropy(learner(x), y).backward()
@@ -100,7 +100,14 @@ class GDumb(MemoryStrategy):
         # Batches of about equal size, as a last one of a single example would fail in BatchNorm.
         for rows in np.array_split(shuffled, -(-len(shuffled) // self.gdumb_batch_size)):
             x, y, _ = trainer.fetch(rows, augment=False)
-            yield augmented(x, transform_names(trainer.settings.augment), random), y
+            if self.gdumb_crop and _channels(x) and trainer.settings.augment == "none":
+                x = crop(x, random).contiguous()
+            yield trainer.augment(x, random), y
+
+
+def _channels(x: object) -> int:
+    """Of a batch of images, and 0 for any other inputs."""
+    return x.shape[1] if isinstance(x, Tensor) and x.ndim == 4 else 0
 
 
 def _warm_restarts(number: int) -> float:

@@ -1,18 +1,19 @@
 from typing import Any, ClassVar, Literal
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 from colorfast.devices import to_device
+from colorfast.models.label_counts import label_counts
 from colorfast.models.prompt_pool import PromptPool, check_is_vit
 from colorfast.settings import Positive, Strength, setting
-from colorfast.strategies._own_loss import OwnLoss, label_counts
-from colorfast.strategies.core.base import Request
+from colorfast.strategies.core.base import Request, Strategy
 from colorfast.strategies.core.trainer import Trainer
 
 
-class L2P(OwnLoss):
+class L2P(Strategy):
     """Learning to prompt: a frozen ViT, with learned tokens that each image picks from a pool (Wang et al., 2022).
 
     An image's query q is the ViT's own feature. The prompts whose keys k are nearest q go before its tokens, and the
@@ -39,7 +40,7 @@ class L2P(OwnLoss):
             return "it prompts a vision transformer with an image's pixels, and this run has only features"
         if self.top_prompts > self.pool_size:
             return f"top_prompts is {self.top_prompts}, and the pool has only {self.pool_size}. Raise pool_size"
-        return super().refusal(request)
+        return None
 
     def check(self, model: nn.Module) -> None:
         check_is_vit(model)
@@ -53,17 +54,13 @@ class L2P(OwnLoss):
     def before_training(self, trainer: Trainer, **kwargs: Any) -> None:
         self.privileges = ["boundaries", "labels of each experience"] if self.logit_mask == "experience" else []
 
-    def after_forward(self, trainer: Trainer, **kwargs: Any) -> None:
-        pool = trainer.model.network
+    def stream_loss(self, trainer: Trainer) -> Tensor:
+        logits, labels, pool = trainer.mb_output, trainer.mb_y, trainer.model.network
+        if self.logit_mask != "none":
+            allowed = labels  # which include any that a partner replays
+            if self.logit_mask == "experience":
+                of_experience = np.unique(trainer.examples.labels[trainer.experience_rows])
+                allowed = torch.cat([labels, to_device(of_experience, labels.device)])
+            logits = logits.masked_fill(label_counts(allowed, logits.shape[1]) == 0, -torch.inf)
         cosines, _ = pool.match(pool.queries)
-        trainer.loss -= self.pull * cosines.sum(dim=1).mean()
-
-    def loss(self, trainer: Trainer) -> Tensor:
-        logits, labels = trainer.mb_output, trainer.mb_y
-        if self.logit_mask == "none":
-            return cross_entropy(logits, labels)
-        allowed = labels  # which include any that a partner replays
-        if self.logit_mask == "experience":
-            allowed = torch.cat([labels, to_device(trainer.examples.labels[trainer.experience_rows], labels.device)])
-        is_absent = label_counts(allowed, logits.shape[1]) == 0
-        return cross_entropy(logits.masked_fill(is_absent, -torch.inf), labels)
+        return cross_entropy(logits, labels) - self.pull * cosines.sum(dim=1).mean()

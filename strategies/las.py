@@ -5,13 +5,13 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
+from colorfast.models.label_counts import label_counts
 from colorfast.settings import Positive, Rate, setting
-from colorfast.strategies._own_loss import OwnLoss, label_counts
 from colorfast.strategies.core.trainer import Trainer
 from colorfast.strategies.er import ER
 
 
-class LAS(OwnLoss, ER):
+class LAS(ER):
     """ER with a logit-adjusted softmax: the network need not learn which labels are common just now.
 
     With n_c the count of label c in the last `las_window` joined batches, this one included (Huang et al., 2023):
@@ -29,7 +29,7 @@ class LAS(OwnLoss, ER):
     def before_training(self, trainer: Trainer, **kwargs: Any) -> None:
         self.recent_counts: deque[Tensor] = deque(maxlen=self.las_window)
 
-    def loss(self, trainer: Trainer) -> Tensor:
+    def stream_loss(self, trainer: Trainer) -> Tensor:
         logits = trainer.mb_output
         self.recent_counts.append(label_counts(trainer.mb_y, logits.shape[1]))
         counts = torch.stack(list(self.recent_counts)).sum(dim=0).to(logits.dtype)

@@ -9,8 +9,9 @@ from colorfast.devices import to_device
 from colorfast.errors import UserError
 from colorfast.models.closed_form import LinearHead, RandomFeatures
 from colorfast.models.linear_sums import LinearSums
+from colorfast.models.probe import Stage
 from colorfast.settings import Positive, Rate, setting
-from colorfast.strategies._closed_form import OverFrozenNetwork
+from colorfast.strategies._closed_form import STAGE_MEANING, OverFrozenNetwork
 from colorfast.strategies.core.trainer import Trainer
 
 _CHUNK = 256  # examples added to the sums at once. A pass over H'H for each small batch would be slower than the sums
@@ -28,7 +29,8 @@ class RanPAC(OverFrozenNetwork):
     by recursive least squares.
     """
 
-    random_features: Positive = setting(2000, "Columns of P; the paper has 10,000. H'H takes 8 bytes times its square.")
+    stage: Stage = setting("auto", STAGE_MEANING)
+    random_features: Positive = setting(5000, "Columns of P; the paper has 10,000. H'H takes 8 bytes times its square.")
     ridge: Rate = setting(0.01, "The penalty lambda, as a multiple of the random features' mean squared length.")
 
     search: ClassVar = {"lr": None, "ridge": (1e-5, 10.0)}

@@ -17,11 +17,11 @@ class RAR(ER):
 
     Each of the `updates_per_batch` steps draws from the memory afresh, and augments both halves of the joined batch
     afresh. The repeats fit the new examples better, and the augmentation keeps them from overfitting the memory.
+    Where the labels are colours, the operations that change colours are left out.
     """
 
     rar_operations: Positive = setting(1, "RandAugment's operations on each image.")
     rar_magnitude: Annotated[int, Meta(ge=0, le=MOST_MAGNITUDE)] = setting(14, "Their strength, from 0 to 30.")
-    change_colours: bool = setting(False, "Use the operations on colours too. They spoil labels that are colours.")
 
     defaults: ClassVar = {"updates_per_batch": 10}
     search: ClassVar = {"updates_per_batch": (2, 20), "rar_magnitude": (3, 30)}
@@ -34,7 +34,8 @@ class RAR(ER):
     def before_forward(self, trainer: Trainer, **kwargs: Any) -> None:
         if trainer.examples_trained == 0:
             _check_images(trainer.examples.batch(trainer.mb_rows, CPU)[0])
-        operations = KEEPING_COLOURS | CHANGING_COLOURS if self.change_colours else KEEPING_COLOURS
+        may_change_colours = hasattr(self, "request") and not self.request.labels_are_colours
+        operations = KEEPING_COLOURS | CHANGING_COLOURS if may_change_colours else KEEPING_COLOURS
         for _ in range(self.rar_operations):
             trainer.mbatch[0] = rand_augment(trainer.mb_x, operations, self.rar_magnitude, self.random)
 

@@ -9,10 +9,11 @@ from scipy.spatial.distance import cdist
 from torch import nn
 
 from colorfast.errors import UserError
+from colorfast.models import Classifier
 from colorfast.models.colour_histogram import colour_histogram
 from colorfast.models.histogram_probe import HistogramProbe
-from colorfast.strategies import NCM, FeCAM, Histogram, RanPAC, Strategy
-from support import train
+from colorfast.strategies import NCM, FeCAM, Histogram, RanPAC, Request, Strategy
+from support import small_network, train
 
 CLASSES = 25
 WIDTH = 12
@@ -98,6 +99,13 @@ def test_a_test_within_the_stream_gives_acils_recursion_so_far(scenario, monkeyp
 
     fit(scenario, strategy, Check())
     assert 0 < max(waiting) < 16
+
+
+@pytest.mark.parametrize(("labels_are_colours", "channels"), [(True, 8), (False, 16)])
+def test_ranpac_pools_an_early_stage_only_for_colours(labels_are_colours, channels):
+    strategy = RanPAC()
+    strategy.request = Request("", "", {}, [], labels_are_colours=labels_are_colours)
+    assert strategy.adapt(Classifier(small_network(), frozen_statistics=True)).last.in_features == channels
 
 
 def test_a_ridge_too_small_to_count_is_an_error(scenario):

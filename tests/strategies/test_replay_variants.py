@@ -15,8 +15,9 @@ from torchvision.transforms.v2 import functional
 
 from colorfast.errors import UserError
 from colorfast.seeding import generator
-from colorfast.strategies import ERACE, LAS, RAR, GDumb, Strategy, Trainer, TrainerSettings
+from colorfast.strategies import ERACE, LAS, RAR, GDumb, Request, Strategy, Trainer, TrainerSettings
 from colorfast.strategies._rand_augment import CHANGING_COLOURS, KEEPING_COLOURS, rand_augment
+from colorfast.strategies.core.augmentation import crop
 from colorfast.strategies.core.memory import Reservoir
 from colorfast.strategies.gdumb import _cutmix_loss
 from support import train
@@ -24,7 +25,7 @@ from support import train
 
 def network():
     torch.manual_seed(0)
-    return nn.Sequential(nn.Flatten(), nn.Linear(3 * 16 * 16, 8), nn.Tanh(), nn.Linear(8, 25))
+    return nn.Sequential(nn.Flatten(), nn.Linear(3 * 16 * 16, 8), nn.ReLU(), nn.Linear(8, 25))
 
 
 class SameLoss(Strategy):
@@ -82,7 +83,11 @@ def test_las_weighs_the_softmax_by_the_recent_counts(scenario, window):
     assert check.sizes.count(8) > 5
 
 
-def test_rar_draws_and_augments_both_halves_afresh_in_each_repeat(scenario, monkeypatch):
+@pytest.mark.parametrize("labels_are_colours", [True, False])
+def test_rar_draws_and_augments_both_halves_afresh_in_each_repeat(scenario, monkeypatch, labels_are_colours):
+    strategy = RAR(memory=20)
+    strategy.request = Request("", "", {}, [], labels_are_colours=labels_are_colours)
+    known = KEEPING_COLOURS | CHANGING_COLOURS
     draws, sample, steps = [], Reservoir.sample, []
     monkeypatch.setattr(Reservoir, "sample", lambda self, count: draws.append(sample(self, count)) or draws[-1])
 
@@ -91,15 +96,16 @@ def test_rar_draws_and_augments_both_halves_afresh_in_each_repeat(scenario, monk
             rows = [*trainer.mb_rows, *(draws[-1] if len(trainer.memory) else ())]
             x, y, _ = trainer.fetch(rows)
             assert torch.equal(trainer.mb_y, y)
-            outcomes = [own(x, sign * 14 / 30) for own in KEEPING_COLOURS.values() for sign in (-1, 1)]
+            outcomes = [own(x, sign * 14 / 30) for own in known.values() for sign in (-1, 1)]
             distances = (torch.stack(outcomes) - trainer.mb_x).flatten(2).abs().amax(2)  # [outcomes, examples]
             assert distances.amin(0).max() < 1e-5
             steps.append((trainer.update, rows, distances.argmin(0).tolist()))
 
     short = replace(scenario, experiences=[np.concatenate(scenario.experiences)[:24]])
-    train(short, RAR(memory=20), Check(), model=network(), updates_per_batch=3)
+    train(short, strategy, Check(), model=network(), updates_per_batch=3)
     updates, rows, operations = zip(*steps, strict=True)
     assert updates == (0, 1, 2) * 6
+    assert (max(map(max, operations)) < 2 * len(KEEPING_COLOURS)) == labels_are_colours
     assert rows[-1][:4] == rows[-2][:4] and rows[-1][4:] != rows[-2][4:]
     for half in (slice(4), slice(4, 8)):
         assert operations[-1][half] != operations[-2][half]
@@ -150,13 +156,14 @@ def test_gdumbs_sampler_is_greedy_and_takes_from_the_largest_label(labels, capac
         assert all(counts[labels[gone]] == max(counts.values()) for gone in before - set(trainer.memory.rows))
 
 
-def test_gdumb_is_the_initial_network_trained_on_the_memory_by_the_authors_schedule(scenario):
+@pytest.mark.parametrize("augment", ["none", "crop"])
+def test_gdumb_is_the_initial_network_trained_on_the_memory_by_the_authors_schedule(scenario, augment):
     class Tests(Strategy):
         def after_training_exp(self, trainer, **kwargs):
             trainer.tested_model()
 
     strategy = GDumb(memory=12, gdumb_passes=8, curve_passes=1, gdumb_batch_size=4, cutmix=0)
-    trainer = train(scenario, strategy, Tests(), model=network(), optimizer="sgd", lr=0.5)
+    trainer = train(scenario, strategy, Tests(), model=network(), optimizer="sgd", lr=0.5, augment=augment)
 
     model, random, norms = network(), generator(3, "GDumb's training"), []
     torch.testing.assert_close(trainer.model.state_dict(), model.state_dict(), rtol=0, atol=0)
@@ -168,12 +175,14 @@ def test_gdumb_is_the_initial_network_trained_on_the_memory_by_the_authors_sched
         else:
             schedule.step()
         for rows in random.permutation(trainer.memory.rows).reshape(3, 4):
+            x, y, _ = trainer.fetch(rows, augment=False)
+            x = crop(x, random)
             random.random()  # whether to use CutMix
-            x, y, _ = trainer.fetch(rows)
             optimizer.zero_grad()
             cross_entropy(model(x), y).backward()
             norms.append(nn.utils.clip_grad_norm_(model.parameters(), 10))
             optimizer.step()
+    assert max(norms) > 10
     torch.testing.assert_close(trainer.tested_model().state_dict(), model.state_dict())
 
 
