@@ -59,6 +59,24 @@ def test_l2p_follows_its_equation_and_leaves_the_vit_as_it_was(scenario, mask):
     assert ("boundaries" in strategy.privileges) == (mask == "experience")
 
 
+@pytest.mark.parametrize(("groups_are_labels", "mask"), [(True, "batch"), (False, "none")])
+def test_it_masks_only_on_a_class_incremental_stream_and_answers_only_labels_that_have_come(
+    scenario, groups_are_labels, mask
+):
+    examples, rows = scenario.examples, scenario.experiences[0][:4]
+    if groups_are_labels:
+        examples = replace(examples, groups=examples.labels, group_names=examples.label_names)
+    strategy = L2P()
+    trainer = train(
+        replace(scenario, examples=examples, experiences=[rows]), strategy, model=strategy.adapt(small_vit())
+    )
+    assert strategy.mask == mask
+    x, y, _ = trainer.fetch(rows)
+    logits = trainer.tested_model()(x)
+    assert logits[0].isfinite().nonzero().flatten().tolist() == y.unique().tolist()
+    assert torch.equal(logits[:, y], trainer.model(x)[:, y])
+
+
 def test_an_answer_does_not_depend_on_the_other_images_in_its_batch():
     model, images = L2P(top_prompts=1).adapt(small_vit()).eval(), torch.randn(16, 3, 16, 16)
     together = model(images)
