@@ -260,8 +260,10 @@ def _conclude(done: Any, advice: str) -> None:
 @click.option("--out", default="report.html", show_default=True, metavar="FILE", help="The HTML file to write.")
 @click.option("--export", metavar="DIR", help="Also write each table as CSV and LaTeX, and each figure, here.")
 @click.option("--figures", "figure_format", default="svg", show_default=True, type=click.Choice(["svg", "pdf"]))
-def report(folders: Sequence[str], **options: Any) -> None:
+@click.option("--columns", metavar="A,B,C", help="The metrics and costs in the exported main table.")
+def report(folders: Sequence[str], columns: str | None, **options: Any) -> None:
     """Compare the runs under each DIR (by default, runs) in one HTML file."""
+    options["columns"] = [name.strip() for name in columns.split(",")] if columns else None
     click.echo(f"Report: {load('report')(folders or 'runs', **options)}")
 
 

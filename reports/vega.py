@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from colorfast.errors import UserError
-from colorfast.storage import home
+from colorfast.home import home
 
 # In a process of its own, since the bundler takes 150 MB and leaves threads behind, and a run may follow the report.
 _BUNDLE = """

@@ -2,11 +2,16 @@ import os
 import shutil
 
 import pytest
+import torch
 from hypothesis import settings
 
 from colorfast.benchmarks.data.clevr import world as clevr_world
 from colorfast.benchmarks.data.gqa.world import write_world
 from support import REAL_SAMPLES
+
+# Tests run in several processes, so each takes one core. Those that it starts inherit this.
+os.environ["OMP_NUM_THREADS"] = "1"
+torch.set_num_threads(1)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
