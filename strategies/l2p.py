@@ -23,7 +23,7 @@ class L2P(Strategy):
         loss = CE(masked logits) - pull sum over the chosen keys of cos(q, k)
 
     The authors mask only on class-incremental streams, where the last layer would otherwise answer only the newest
-    labels. On other streams a mask lets rare labels win, because it seldom lowers their logits.
+    labels. Masking by the batch needs no boundaries, but it lets rare labels win, as it seldom lowers their logits.
     """
 
     pool_size: Positive = setting(10, "Prompts in the pool.")
@@ -31,7 +31,7 @@ class L2P(Strategy):
     top_prompts: Positive = setting(5, "Prompts that an image picks.")
     pull: Strength = setting(0.1, "Weight of the loss that pulls the chosen keys toward the query.")
     logit_mask: Literal["auto", "batch", "experience", "none"] = setting(
-        "auto", "The labels in the softmax. `auto` is the batch's on a class-incremental stream, and otherwise all."
+        "auto", "The labels in the softmax. `auto` is the experience's on a class-incremental stream, or else all."
     )
 
     defaults: ClassVar = {"optimizer": "adam", "lr": 0.001875}
@@ -56,7 +56,7 @@ class L2P(Strategy):
     def before_training(self, trainer: Trainer, **kwargs: Any) -> None:
         self.mask = self.logit_mask
         if self.mask == "auto":
-            self.mask = "batch" if _is_class_incremental(trainer) else "none"
+            self.mask = "experience" if _is_class_incremental(trainer) else "none"
         self.privileges = ["boundaries", "labels of each experience"] if self.mask == "experience" else []
         self.has_come = torch.zeros(len(trainer.label_names), dtype=torch.bool, device=trainer.device)
 

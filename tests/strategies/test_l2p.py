@@ -59,7 +59,7 @@ def test_l2p_follows_its_equation_and_leaves_the_vit_as_it_was(scenario, mask):
     assert ("boundaries" in strategy.privileges) == (mask == "experience")
 
 
-@pytest.mark.parametrize(("groups_are_labels", "mask"), [(True, "batch"), (False, "none")])
+@pytest.mark.parametrize(("groups_are_labels", "mask"), [(True, "experience"), (False, "none")])
 def test_it_masks_only_on_a_class_incremental_stream_and_answers_only_labels_that_have_come(
     scenario, groups_are_labels, mask
 ):
