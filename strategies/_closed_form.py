@@ -63,5 +63,6 @@ class OverFrozenNetwork(ClosedForm):
 
     def adapt(self, model: nn.Module) -> nn.Module:
         # Early layers hold far more colour than the last, and far less of anything else.
-        is_about_colour = hasattr(self, "request") and self.request.labels_are_colours
-        return Probe(model, "last" if self.stage == "auto" and not is_about_colour else self.stage)
+        if self.stage == "auto" and not self.request.labels_are_colours:
+            return Probe(model, "last")
+        return Probe(model, self.stage)

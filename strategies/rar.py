@@ -34,8 +34,7 @@ class RAR(ER):
     def before_forward(self, trainer: Trainer, **kwargs: Any) -> None:
         if trainer.examples_trained == 0:
             _check_images(trainer.examples.batch(trainer.mb_rows, CPU)[0])
-        may_change_colours = hasattr(self, "request") and not self.request.labels_are_colours
-        operations = KEEPING_COLOURS | CHANGING_COLOURS if may_change_colours else KEEPING_COLOURS
+        operations = KEEPING_COLOURS if self.request.labels_are_colours else KEEPING_COLOURS | CHANGING_COLOURS
         for _ in range(self.rar_operations):
             trainer.mbatch[0] = rand_augment(trainer.mb_x, operations, self.rar_magnitude, self.random)
 
