@@ -1,8 +1,8 @@
 from typing import Any, ClassVar
 
-import torch
 from torch import nn
 
+from colorfast.models.closed_form import ridge_regression
 from colorfast.models.colour_histogram import WIDTH, Advised, colour_histogram
 from colorfast.models.linear_sums import LinearSums
 from colorfast.settings import Rate, Strength, setting
@@ -45,11 +45,6 @@ class Palette(EMA, ER):
     def tested_model(self, model: nn.Module) -> nn.Module:
         if not self.steps:
             return model
-        counts, total = self.sums.counts, self.sums.counts.sum()
-        mean = self.sums.by_label.sum(dim=0) / total
-        gram = self.sums.squares - total * mean.outer(mean)
-        penalty = self.ridge * gram.trace() / total + 1e-9
-        ridged = gram + penalty * torch.eye(WIDTH).to(gram)
-        weight = torch.linalg.solve(ridged, self.sums.by_label.T - mean.outer(counts))
-        bias, like = counts / total - mean @ weight, next(model.parameters())
+        weight, bias = ridge_regression(self.sums, self.ridge)
+        like = next(model.parameters())
         return Advised(super().tested_model(model), self.advice * weight.to(like), self.advice * bias.to(like))

@@ -71,16 +71,17 @@ def crops(world):
     return replace(scenario, experiences=[rows[:8] for rows in scenario.experiences[:2]])
 
 
-def classifier(**settings):
+def classifier(name=TINY_MODEL, **settings):
     return build_classifier(
-        TINY_MODEL, classes=25, settings=ClassifierSettings(weights="random", **settings), fast=True
+        name, classes=25, settings=ClassifierSettings(weights="random", **settings), fast=True, image_size=16
     )
 
 
 @pytest.mark.parametrize("name", [name for name in STRATEGIES if name not in ("gss", "hypernet", "offline")])
 def test_no_step_on_crops_waits_for_the_device(crops, name, monkeypatch):
     settings = {"mir": {"replay_size": 2}, "finetune": {"finetune_epochs": 1}}.get(name, {})
-    assert not waits_in_steps(monkeypatch, crops, classifier(), STRATEGIES[name](**settings))
+    model = classifier("test_vit" if name == "l2p" else TINY_MODEL)
+    assert not waits_in_steps(monkeypatch, crops, model, STRATEGIES[name](**settings))
 
 
 def test_a_copy_that_waits_would_be_noticed(crops, monkeypatch):

@@ -94,7 +94,7 @@ def mended(plugin: Any) -> Any:
     """`plugin`, or a version of it without a fault that would make it do nothing."""
     if type(plugin) is not SynapticIntelligencePlugin:
         return plugin
-    replacement = object.__new__(_SynapticIntelligence)
+    replacement: Any = object.__new__(_SynapticIntelligence)
     vars(replacement).update(vars(plugin))
     return replacement
 

@@ -158,6 +158,7 @@ def test_ema_is_the_weighted_mean_of_all_steps_and_leaves_training_alone(scenari
 @pytest.mark.parametrize("stage", ["auto", "layer3", "last"])
 def test_slda_is_the_gaussian_classifier_of_the_whole_stream(scenario, stage):
     strategy, whole = SLDA(stage=stage, shrinkage=0.2), Classifier(small_network(), frozen_statistics=True)
+    strategy.request = strategy.request._replace(labels_are_colours=True)
     probe = strategy.adapt(Classifier(small_network().float(), frozen_statistics=True))
     trainer = train(scenario, strategy, model=probe)
 

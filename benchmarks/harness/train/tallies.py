@@ -45,7 +45,8 @@ class Tallies:
 
     def table(self) -> pd.DataFrame:
         columns = ["predictor", "occasion", "position", "test_set", *self._columns, "arrived", "correct", "total"]
-        return pd.DataFrame(self.counts, columns=columns)
+        # In the stream's order, although the untrained model may have been tested late.
+        return pd.DataFrame(self.counts, columns=columns).sort_values("position", kind="stable", ignore_index=True)
 
     def predictions(self, test_sets: Mapping[str, np.ndarray], answers: np.ndarray) -> pd.DataFrame:
         rows = joined(test_sets.values())

@@ -25,6 +25,7 @@ class Stalling(ER):
             time.sleep(600)
 """
 
+SETTINGS = TINY | {"image_size": 16}
 DRIVER = f"""
 import os, sys, threading, time
 from pathlib import Path
@@ -44,7 +45,7 @@ try:
         cluster.remove_node(worker, allow_graceful=False)
 
     threading.Thread(target=kill_worker, daemon=True).start()
-    options = dict(model={TINY_MODEL!r}, data=sys.argv[1], settings={TINY!r}, seeds=3, threads=1, device="cpu")
+    options = dict(model={TINY_MODEL!r}, data=sys.argv[1], settings={SETTINGS!r}, seeds=3, threads=1, device="cpu")
     local = colorfast.sweep("gqa-nonstationary", ["mine/own.py"], workers=1, out="local", **options)
     remote = colorfast.sweep("gqa-nonstationary", ["mine/own.py"], ray=cluster.address, out="remote", **options)
 finally:

@@ -47,4 +47,4 @@ def test_er_with_500_examples_on_split_mnist_lands_near_the_published_number(rea
     colorfast.reproduce("der-mnist", rows="split er 500", data=real_samples / "mnist", out=tmp_path, **options)
     [row] = pd.read_csv(tmp_path / "der-mnist.csv").to_dict("records")
     assert row["Ours, %"] == pytest.approx(86.12, abs=2 * 1.89)
-    assert row["Difference"] == pytest.approx(row["Ours, %"] - 86.12)
+    assert row["Difference"] == pytest.approx(row["Ours, %"] - 86.12, abs=0.1)

@@ -8,7 +8,7 @@ import support
 from colorfast.benchmarks.scenarios.examples import Examples
 from colorfast.errors import UserError
 from colorfast.strategies import STRATEGIES, GDumb, Trainer
-from support import assert_answers_as_recorded, interrupted_and_resumed, same_files, tiny_mac_run, tiny_run
+from support import assert_answers_as_recorded, interrupted_and_resumed, quick_run, same_files, tiny_mac_run
 
 ONLINE = [name for name in STRATEGIES if name not in ("offline", "finetune", "naive", "er", "agem")]
 SMALL = {name: {"memory": 6} if hasattr(kind, "memory") else {} for name, kind in STRATEGIES.items()}
@@ -40,11 +40,12 @@ def test_on_gqa_it_never_looks_ahead_and_neither_tests_nor_interruptions_change_
 
     monkeypatch.setattr(Trainer, "train", lambda self, stream: trainers.append(self) or start(self, stream))
     monkeypatch.setattr(Examples, "batch", watched_batch)
-    whole = tiny_run(world, tmp_path / "whole", strategy, eval_points=1, **SMALL[strategy])
+    settings = SMALL[strategy] | {"batch_size": 4}
+    whole = quick_run(world, strategy, tmp_path / "whole", **settings)
     assert whole.result["cost"]["train_examples"] == len(arrived)
 
     resumed = interrupted_and_resumed(
-        monkeypatch, lambda: tiny_run(world, tmp_path / "parts", strategy, eval_points=4, **SMALL[strategy]), [3, 13]
+        monkeypatch, lambda: quick_run(world, strategy, tmp_path / "parts", eval_points=4, **settings), [2, 7]
     )
     assert same_files(whole, resumed, ["weights.safetensors", "predictions.csv"])
     assert_answers_as_recorded(resumed, world)

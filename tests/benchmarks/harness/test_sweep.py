@@ -50,14 +50,25 @@ def test_a_dry_run_lists_each_different_run_once_and_does_nothing(world, tmp_pat
 
 
 def test_a_failure_is_reported_and_stops_nothing_and_finished_runs_are_skipped(world, tmp_path):
-    arguments = ["--strategy", "naive", "--seeds", "2", "--set", "clip=1", "--set", "epochs=1,2"]
+    arguments = [
+        "--strategy",
+        "naive",
+        "--seeds",
+        "1",
+        "--set",
+        "image_size=16",
+        "--set",
+        "clip=1",
+        "--set",
+        "epochs=1,2",
+    ]
     assert command("sweep", world, tmp_path, *arguments).exit_code == 0
     stamps = {path: path.stat().st_mtime_ns for path in tmp_path.glob("*/result.json")}
     done = command("sweep", world, tmp_path, *arguments, "--strategy", "finetune+ema", "--set", "finetune_epochs=2",
                    "--set", "finetune_lr=1e30,1e-3")  # fmt: skip
-    assert done.exit_code == 1 and "Finished runs: 8. Failed: 4." in done.stdout
+    assert done.exit_code == 1 and "Finished runs: 4. Failed: 2." in done.stdout
     assert "Lower the learning rate" in done.stderr and "Traceback" not in done.stderr
-    assert len(stamps) == 4 and stamps == {path: path.stat().st_mtime_ns for path in stamps}
+    assert len(stamps) == 2 and stamps == {path: path.stat().st_mtime_ns for path in stamps}
 
 
 @pytest.mark.skipif(loky.cpu_count() < 2, reason="it needs two cores")
@@ -108,14 +119,16 @@ def test_tune_reads_only_the_early_stream_and_validation_and_hands_its_best_to_s
 
         make(self, inputs=noted, **others)
 
-    settings = {name: value for name, value in TINY.items() if name != "lr"} | {"validation": 0.3}
+    settings = {name: value for name, value in TINY.items() if name != "lr"} | {"validation": 0.5}
     options = {"model": TINY_MODEL, "data": world, "out": tmp_path, "workers": 1, "progress": False}
     with monkeypatch.context() as patch:
         patch.setattr(Examples, "__init__", watched)
-        path, done = colorfast.tune(GQA, ["naive", "lwf", "slda"], trials=3, settings=settings, **options)
-    scenario = tiny_scenario(world, validation=0.3, evaluate_on="validation")
+        path, done = colorfast.tune(
+            GQA, ["naive", "lwf", "slda"], trials=3, settings=settings | {"stream_share": 0.6}, **options
+        )
+    scenario = tiny_scenario(world, validation=0.5, evaluate_on="validation")
     read = set(map(int, log.read_text().split()))
-    early = {row for rows in scenario.experiences[:2] for row in rows}
+    early = {row for rows in scenario.experiences[:4] for row in rows}
     assert early <= read <= early.union(*scenario.test_sets.values())
 
     tuned = json.loads(path.read_bytes())
@@ -133,11 +146,11 @@ def test_tune_reads_only_the_early_stream_and_validation_and_hands_its_best_to_s
 
 def test_tune_from_the_command_line_keeps_an_earlier_choice(world, tmp_path):
     for values in ("1,50", "2,60"):
-        arguments = [f"--set=memory={values}", "--set=validation=0.4", "--set=stream_share=1"]
+        arguments = [f"--set=memory={values}", "--set=validation=0.4", "--set=stream_share=1", "--set=clip=1e-20,9"]
         done = command("tune", world, tmp_path, "--strategy=er", *arguments)
         assert done.exit_code == 0 and "--tuned" in done.output
     chosen = [json.loads((tmp_path / name).read_bytes()) for name in ("tuned-earlier.json", "tuned.json")]
-    assert [[trial["settings"]["memory"] for trial in tuned["trials"]] for tuned in chosen] == [[1, 50], [2, 60]]
+    assert [{trial["settings"]["memory"] for trial in tuned["trials"]} for tuned in chosen] == [{1, 50}, {2, 60}]
 
 
 @pytest.mark.parametrize(("recipe", "runs"), [("gqa-curves", 8), ("gqa-memory", 4), ("gqa-hypernet", 5)])

@@ -119,13 +119,15 @@ def test_whatever_a_strategy_keeps_survives_an_interruption(world, monkeypatch):
 
 def test_a_plain_avalanche_plugin_gets_settings_resumes_and_sees_the_first_phase_end(world, solids, monkeypatch):
     spec, settings = "avalanche.training.plugins:EWCPlugin", {"ewc_lambda": 1e4, "mode": "online", "decay_factor": 0.5}
-    whole = tiny_run(world, "whole", spec, **settings)
+    whole = quick_run(world, spec, "whole", batch_size=4, **settings)
     assert whole.result["settings"].items() >= settings.items() and "boundaries" in whole.result["privileges"]
-    assert weights_of(whole) != weights_of(tiny_run(world, "whole", "naive"))
+    assert weights_of(whole) != weights_of(quick_run(world, "naive", "whole", batch_size=4))
     assert weights_of(tiny_mac_run(solids, "mac", EWCPlugin, ewc_lambda=1e4)) != weights_of(
         tiny_mac_run(solids, "mac", "naive")
     )
-    resumed = interrupted_and_resumed(monkeypatch, lambda: tiny_run(world, "parts", EWCPlugin, **settings), [12])
+    resumed = interrupted_and_resumed(
+        monkeypatch, lambda: quick_run(world, EWCPlugin, "parts", batch_size=4, **settings), [5]
+    )
     assert same_files(whole, resumed)
 
 
