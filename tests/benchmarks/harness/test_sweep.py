@@ -117,7 +117,7 @@ def test_tune_reads_only_the_early_stream_and_validation_and_hands_its_best_to_s
                 print(*rows, file=file)
             return inputs(rows, device)
 
-        make(self, inputs=noted, **others)
+        make(self, inputs=noted if len(others["labels"]) > 1 else inputs, **others)
 
     settings = {name: value for name, value in TINY.items() if name != "lr"} | {"validation": 0.5}
     options = {"model": TINY_MODEL, "data": world, "out": tmp_path, "workers": 1, "progress": False}
