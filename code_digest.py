@@ -4,7 +4,8 @@ A digest covers a module's syntax tree, without comments and docstrings, as it w
 """
 
 import ast
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Sequence
 from functools import cache
 from hashlib import sha256
 from importlib import import_module
@@ -21,6 +22,8 @@ _PRESENTATION = (
     "colorfast.progress",
     "colorfast.reports",
 )
+# Unparsed code has one statement a line. Walking its tree for imports would nearly double the time.
+_IMPORT = re.compile(r"(?m)^ *from (colorfast(?:\.\w+)*) import (.+)")
 _imported_source: dict[str, bytes] = {}
 
 
@@ -68,15 +71,10 @@ def text_digest(text: str) -> str:
 
 @cache
 def _read(source: bytes) -> tuple[str, list[tuple[str, str]]]:
-    tree = parse_without_docstrings(source)
-    return text_digest(ast.unparse(tree)), list(_imports(tree))
-
-
-def _imports(tree: ast.Module) -> Iterator[tuple[str, str]]:
-    """(module, name) for each `from colorfast... import name`."""
-    for node in ast.walk(tree):
-        if isinstance(node, ast.ImportFrom) and node.module and node.module.partition(".")[0] == "colorfast":
-            yield from ((node.module, alias.name) for alias in node.names)
+    """The digest, and (module, name) for each `from colorfast... import name`."""
+    text = ast.unparse(parse_without_docstrings(source))
+    imports = [(module, name.split()[0]) for module, names in _IMPORT.findall(text) for name in names.split(",")]
+    return text_digest(text), imports
 
 
 def _defining_module(module: str, name: str) -> str:

@@ -70,7 +70,8 @@ def user_sources(experiment: Experiment) -> tuple[dict[str, str], dict[str, byte
     modules = experiment.modules
     files = {file for code in experiment.codes for file in code.files}
     # The caller may have imported some before the run.
-    imported = {name: getattr(module, "__dict__", {}).get("__file__") for name, module in list(sys.modules.items())}
+    candidates = list(sys.modules.items()) if files - modules.sources.keys() else []
+    imported = {name: getattr(module, "__dict__", {}).get("__file__") for name, module in candidates}
     paths = {name: file for name, file in imported.items() if file in files and name != "__main__"} | modules.paths
     return paths, {file: Path(file).read_bytes() for file in files - modules.sources.keys()} | modules.sources
 
