@@ -53,17 +53,18 @@ def prepare_data(
         if data_set == "gqa":
             with found[data_set].source(progress=progress) as source:
                 store = open_store(source, progress=progress)
-            fingerprint, folders = store.fingerprint, [store.folder]
+            about, folders = found[data_set].describe(store.fingerprint), [store.folder]
         elif data_set in CLASSIC_SETS:
-            from colorfast.benchmarks.scenarios.classic.store import open_images  # it loads torchvision
+            from colorfast.benchmarks.scenarios.classic.store import describe_images, open_images  # it loads torch
 
             images, folder = open_images(found[data_set], progress=progress)
-            fingerprint, folders = images.fingerprint, [folder]
+            about, folders = describe_images(found[data_set], images), [folder]
         else:
             fingerprint, folders = _prepare_features(data_set, found[data_set], settings or {}, device, progress)
+            about = found[data_set].describe(fingerprint)
         if as_list(data):
             register(data_set, found[data_set].paths or [])
-        prepared[data_set] = found[data_set].describe(fingerprint) | {"stores": list(map(str, folders))}
+        prepared[data_set] = about | {"stores": list(map(str, folders))}
     return {data_set: prepared[data_set] for data_set in found}
 
 
