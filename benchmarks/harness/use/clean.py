@@ -21,6 +21,7 @@ from colorfast.settings import NonNegative, check
 from colorfast.storage import UNFINISHED, exists, lock_of, locked
 
 _CACHES = ("stores", "first-phases", "worlds")
+_FIRST_PHASE = "finished.pt"
 _DAY = 24 * 3600
 _PACKAGES = Path(colorfast.__file__).parent
 
@@ -56,7 +57,8 @@ def _caches(unused_days: int) -> Iterator[tuple[Path, str]]:
     in_use = folders_in_use()
     for folder in sorted(path for kind in _CACHES for path in (home() / kind).glob("*/") if not path.is_symlink()):
         finished = _as_finished(folder)
-        if finished.resolve() in in_use or not exists(lock_of(finished)):  # without a lock file, it is not ours
+        is_ours = exists(lock_of(finished)) or exists(folder / _FIRST_PHASE)
+        if finished.resolve() in in_use or not is_ours:
             continue
         usage = usage_file(finished)
         if not exists(usage):

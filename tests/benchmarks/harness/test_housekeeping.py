@@ -84,3 +84,20 @@ def test_clean_shows_first_and_removes_only_what_is_outdated_and_unused(world, o
     (own_home / "in-use").mkdir()
     (own_home / "in-use/another-machine 1").write_text(f"{current}\0")
     assert not colorfast.clean(items) and json.loads((current / "store.json").read_bytes())
+
+
+def test_clean_frees_the_caches_of_an_earlier_release(own_home):
+    files = [
+        "stores/gqa-82aa/pixels.bin",
+        "stores/gqa-82aa.lock",
+        "first-phases/cogent_smac/finished.pt",
+        "downloads/a.zip",
+    ]
+    for name in files:
+        (own_home / name).parent.mkdir(parents=True, exist_ok=True)
+        (own_home / name).write_text("12345")
+    assert [(item.path.name, item.bytes) for item in colorfast.clean(colorfast.removable())] == [
+        ("cogent_smac", 5),
+        ("gqa-82aa", 5),
+    ]
+    assert not list(own_home.glob("*/*/")) and (own_home / "downloads/a.zip").exists()
