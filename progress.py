@@ -23,7 +23,7 @@ def progress_bar(label: str, total: int | None, unit: str, *, done: int = 0, sho
 
 
 def quieten_libraries() -> None:
-    """The hub's notices about tokens and retries, and timm's about files, only repeat our own errors."""
+    """Their notices about tokens, retries, files and shutting down only repeat or follow our own errors."""
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
-    for name in ("huggingface_hub", "timm"):
+    for name in ("huggingface_hub", "opentelemetry", "timm"):
         logging.getLogger(name).setLevel(logging.CRITICAL)

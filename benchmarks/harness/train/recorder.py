@@ -4,6 +4,7 @@ Each process writes all of the run's values from the first, so that no step is t
 """
 
 import csv
+import os
 import shutil
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -107,6 +108,7 @@ def _to_tensorboard(folder: Path) -> Iterator[Write]:
 
 @contextmanager
 def _to_wandb(folder: Path, project: str, header: Mapping[str, Any]) -> Iterator[Write]:
+    os.environ.setdefault("WANDB_ERROR_REPORTING", "false")  # only the run's values were asked to be sent
     import wandb
 
     id_file = folder / WANDB / "id"
