@@ -1,6 +1,6 @@
 """What a run prints when it ends."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
 from colorfast.reports.record import REPORT, Run
@@ -45,10 +45,12 @@ def percent_text(fraction: float | None) -> str:
     return "n/a" if fraction is None else f"{100 * fraction:.1f}"
 
 
-def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
-    """The first column flush left, the others flush right."""
+def aligned(rows: Sequence[Sequence[str]], flush_left: Container[int] = (0,)) -> list[str]:
+    """The columns in `flush_left` are text. The others are numbers, and flush right."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["   ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:], strict=True)]) for row in rows]
+    pads = [str.ljust if index in flush_left else str.rjust for index in range(len(widths))]
+    lines = ("   ".join(pad(cell, width) for pad, cell, width in zip(pads, row, widths, strict=True)) for row in rows)
+    return [line.rstrip() for line in lines]
 
 
 def _accuracy_rows(run: Run) -> list[list[str]]:

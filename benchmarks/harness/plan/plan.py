@@ -64,6 +64,11 @@ class Plan:
     def features(self) -> str:
         return self.settings["features"] if _has_features(self.experiment) else "none"
 
+    @property
+    def is_conditioned(self) -> bool:
+        """Whether each x comes with its object or condition, as a `Conditioned`."""
+        return self.experiment.strategy.needs_conditions or self.features != "none"
+
     def values_of(self, part: Part) -> dict[str, Any]:
         return {name: self.settings[run_name] for name, run_name in self.names[part].items()}
 

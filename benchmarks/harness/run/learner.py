@@ -51,7 +51,7 @@ def prepare(context: RunContext, data: ScenarioData, model: nn.Module) -> Prepar
             model = model_for(plugin, model, len(data.examples.label_names))
             _use_plain_layout(model)
     is_same = len(stream) == len(data.experiences) and all(map(np.array_equal, stream, data.experiences, strict=True))
-    is_told = plan.experiment.strategy.needs_conditions or plan.features != "none"
+    is_told = plan.is_conditioned
     arranged = replace(data, experiences=stream, examples=data.examples.with_conditions() if is_told else data.examples)
     learner = Learner(model, plugins, first_phase.get("optimizer_state", {}))
     return Prepared(learner, arranged, first_phase, not is_same, is_told and data.examples.conditions is not None)

@@ -55,7 +55,7 @@ def write_model_file(
         scenario="it was given as an object" if part.is_finished_object else _or_reason(lambda: pack(part.choice)),
         scenario_settings=plan.values_of(part),
         has_users_model=not plan.experiment.model.is_built_in,
-        is_conditioned=plan.experiment.strategy.needs_conditions or plan.features != "none",
+        is_conditioned=plan.is_conditioned,
     )
     SignedWriter(path).finish(content)
 

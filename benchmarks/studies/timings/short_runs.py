@@ -96,7 +96,7 @@ def short_run(options: Options, scenario: str, strategy: str, **settings: object
             model = build_network(plan, data, plan.seed)
         else:
             data, model, *_ = head_over_features(context, data)
-        if experiment.strategy.needs_conditions or plan.features != "none":
+        if plan.is_conditioned:
             data = replace(data, examples=data.examples.with_conditions())
         [part] = experiment.strategy.parts
         plugin = part.call(plan.values_of(part))
