@@ -19,7 +19,7 @@ def call_in_precision(network: nn.Module, x: Tensor, bfloat16: bool) -> Tensor:
     """Only the network is ever in bfloat16: losses, gradients and whatever a strategy computes stay in float32."""
     if not bfloat16:
         return network(x)
-    if x.is_cuda and not torch.cuda.is_bf16_supported():
+    if x.is_cuda and not torch.cuda.is_bf16_supported(including_emulation=False):
         raise UserError("This GPU has no bfloat16. Leave that setting out.")
     with torch.autocast(x.device.type, torch.bfloat16):
         return network(x).float()

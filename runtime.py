@@ -1,4 +1,4 @@
-"""The device, and the process-wide switches that a run sets."""
+"""The process-wide switches and generators that a run sets."""
 
 import ctypes
 import platform
@@ -13,43 +13,38 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import psutil
 import torch
-from torch._dynamo.exc import BackendCompilerFailed
+from torch._dynamo.exc import ShortenTraceback
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import colorfast
 from colorfast.errors import UserError
+from colorfast.hardware import cores
 from colorfast.seeding import torch_seed
 
 CPU = torch.device("cpu")
-PRECISION = "ieee"
 _LIBRARIES = ("avalanche-lib", "numpy", "pandas", "pillow", "timm", "torch", "torchvision")
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from glibc's malloc.h
 
 
-def choose_device(name: str) -> torch.device:
-    available = ["cpu"]
-    if torch.backends.mps.is_available():
-        available.append("mps")
-    if torch.cuda.is_available():
-        available += [f"cuda:{index}" for index in range(torch.cuda.device_count())] + ["cuda"]
-    if name == "auto":
-        return torch.device(available[-1])
-    if name not in available:
-        raise UserError(f"The device {name!r} is not available here. Choose from: auto, {', '.join(available)}.")
-    return torch.device(name)
-
-
 @contextmanager
-def fast_and_repeatable() -> Iterator[None]:
+def fast_and_repeatable(device: torch.device = CPU) -> Iterator[None]:
     """The same arithmetic whatever the caller has set. Enter this before torch starts its threads, which take the
     denormal mode from their parent."""
     _keep_freed_memory()
     backends: Any = torch.backends
     cudnn, mkldnn = backends.cudnn, backends.mkldnn
     switches: list[tuple[Any, str, object]] = [(cudnn, "benchmark", False), (cudnn, "deterministic", True)]
-    # "ieee" is full float32. TF32 and bfloat16 keep at most 10 bits of each factor.
-    for operation in (backends.cuda.matmul, cudnn.conv, cudnn.rnn, mkldnn.matmul, mkldnn.conv, mkldnn.rnn):
-        switches.append((operation, "fp32_precision", PRECISION))
+    # PyTorch's own defaults. "ieee" is full float32, and TF32 keeps 10 bits of each factor.
+    for operation in (backends.cuda.matmul, mkldnn.matmul, mkldnn.conv, mkldnn.rnn):
+        switches.append((operation, "fp32_precision", "ieee"))
+    switches += [(operation, "fp32_precision", "tf32") for operation in (cudnn.conv, cudnn.rnn)]
     with ExitStack() as undo:
+        if device.type == "cuda":
+            undo.enter_context(torch.cuda.device(device))
+            undo.enter_context(sdpa_kernel(SDPBackend.MATH))  # the fused kernels sum gradients in no fixed order
+        if (threads := torch.get_num_threads()) > cores():
+            undo.callback(torch.set_num_threads, threads)
+            torch.set_num_threads(cores())
         for owner, name, value in switches:
             undo.callback(setattr, owner, name, getattr(owner, name))
             setattr(owner, name, value)
@@ -101,8 +96,8 @@ def private_randomness(device: torch.device = CPU) -> Iterator[None]:
 def explaining_compiler() -> Iterator[None]:
     try:
         yield
-    except BackendCompilerFailed as error:
-        reason = str(error.inner_exception).strip().partition("\n")[0]
+    except ShortenTraceback as error:  # the base of the compiler's failures, such as a missing Triton
+        reason = str(getattr(error, "inner_exception", error)).strip().partition("\n")[0]
         raise UserError(
             f"torch.compile failed ({reason}). Install a C++ compiler (for a GPU, Triton), or leave torch_compile out."
         ) from None
@@ -138,10 +133,11 @@ def versions() -> dict[str, str]:
 
 
 def environment(device: torch.device) -> dict[str, Any]:
+    has_tf32 = device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
     return {
         "versions": versions(),
         "device": torch.cuda.get_device_name(device) if device.type == "cuda" else device.type,
-        "precision": PRECISION,
+        "precision": "tf32" if has_tf32 else "ieee",
         "threads": torch.get_num_threads(),
     }
 

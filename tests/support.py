@@ -22,13 +22,15 @@ from colorfast.strategies import Trainer, TrainerSettings
 ROOT = Path(__file__).resolve().parent.parent
 REAL_SAMPLES = Path(os.environ.get("COLORFAST_SAMPLES", ROOT.parent / "shared/data"))
 
+DEVICE = os.environ.get("COLORFAST_TEST_DEVICE", "cpu")  # of the whole runs that tests make
+
 TINY_SPLIT = {"objects": 6, "novel_objects": 6}
 TINY = TINY_SPLIT | {"weights": "random", "batch_size": 4, "lr": 1e-3, "eval_points": 3}
 TINY_MODEL = "test_resnet"
 
 
 def tiny_run(data, out, strategy="naive", scenario="gqa-nonstationary", seed=0, **settings):
-    options = {"model": TINY_MODEL, "data": data, "seed": seed, "device": "cpu", "out": out, "progress": False}
+    options = {"model": TINY_MODEL, "data": data, "seed": seed, "device": DEVICE, "out": out, "progress": False}
     return colorfast.run(scenario, strategy, report=False, settings=TINY | settings, **options)
 
 
@@ -97,14 +99,14 @@ TINY_MAC = {"dim": 8, "steps": 2, "word_dim": 4, "epochs": 2, "batch_size": 32, 
 
 def tiny_mac_run(data, out, strategy="finetune", scenario="cogent", model="smac", seed=0, **settings):
     second_phase = {} if scenario == "clevr" else {"finetune_epochs": 2}
-    options = {"model": model, "data": data, "seed": seed, "device": "cpu", "out": out, "progress": False}
+    options = {"model": model, "data": data, "seed": seed, "device": DEVICE, "out": out, "progress": False}
     return colorfast.run(
         scenario, strategy, report=False, settings=TINY_FEATURES | TINY_MAC | second_phase | settings, **options
     )
 
 
 def tiny_mac_scenario(data, name="cogent", seed=0, **settings):
-    options = {"data": data, "seed": seed, "device": "cpu", "progress": False}
+    options = {"data": data, "seed": seed, "device": DEVICE, "progress": False}
     return colorfast.build_scenario(name, settings=TINY_FEATURES | settings, **options)
 
 
@@ -163,7 +165,7 @@ def quick_run(data, strategy, out="runs", seed=0, **settings):
 
 
 def quick_sweep(data, strategies, out="runs", function="sweep", settings=(), **options):
-    options = {"model": TINY_MODEL, "data": data, "workers": 1, "device": "cpu", "progress": False} | options
+    options = {"model": TINY_MODEL, "data": data, "workers": 1, "device": DEVICE, "progress": False} | options
     settings = QUICK | dict(settings)
     return getattr(colorfast, function)("gqa-nonstationary", strategies, settings=settings, out=out, **options)
 

@@ -22,7 +22,7 @@ _ROWS_AT_A_TIME = 256
 
 def load_scenario(scenario: Scenario, request: LoadRequest, learned: Learned | None = None) -> ScenarioData:
     """With `learned`, only to test the model of a finished run."""
-    with fast_and_repeatable(), private_randomness(request.device):
+    with fast_and_repeatable(request.device), private_randomness(request.device):
         seed_globals(request.seed, "scenario")
         loaded = scenario.load_for_test(request, learned) if learned else scenario.load(request)
         if isinstance(loaded, CLScenario):

@@ -20,6 +20,7 @@ from colorfast.benchmarks.data.clevr.reader import SPLITS
 from colorfast.benchmarks.data.gqa.crop_store import open_store
 from colorfast.benchmarks.scenarios.labelled.info import choose_protocol, prepare_images
 from colorfast.errors import UserError
+from colorfast.hardware import choose_device
 from colorfast.settings import build, resolve
 
 
@@ -78,8 +79,8 @@ def _prepare_features(
     from colorfast.benchmarks.scenarios.clevr.table import QuestionTable
 
     features = build(FeatureSettings, resolve([FeatureSettings], settings, Clevr.defaults_on(data)))
-    chosen_device = runtime.choose_device(device)
-    with data.source(progress=progress) as source, runtime.fast_and_repeatable():
+    chosen_device = choose_device(device)
+    with data.source(progress=progress) as source, runtime.fast_and_repeatable(chosen_device):
         table = QuestionTable(source, SPLITS[name], progress=progress)
         stores = features.features(source, table, chosen_device, progress)
     return table.fingerprint(), [maps.folder for maps in stores]

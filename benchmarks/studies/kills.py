@@ -10,10 +10,13 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable
+from functools import partial
 from itertools import cycle
 from multiprocessing import get_context
+from multiprocessing.process import BaseProcess
 from multiprocessing.synchronize import Event
 from pathlib import Path
+from typing import NamedTuple
 
 import click
 from tqdm import tqdm
@@ -46,41 +49,66 @@ _CONTEXT = get_context("forkserver")  # so that no attempt spends its time impor
 _CONTEXT.set_forkserver_preload(["colorfast.benchmarks.harness.run.run"])
 
 
+class Job(NamedTuple):
+    case: str
+    data: Path
+    file: Path  # the user's strategy
+    device: str = "cpu"
+
+
 def killed_and_resumed(case: str, data: Path, folder: Path, seed: int, most: int) -> tuple[list[str], bool]:
     """For each kill, what it left; and whether the run ended as an uninterrupted one, without ever starting again."""
-    file = write_user_strategy(folder)
-    seconds = _run(case, data, file, folder / "whole", patience=None)
+    job = Job(case, data, write_user_strategy(folder))
+    seconds = _run(job, folder / "whole", BaseProcess.join)
     assert seconds
     moments = random.Random(seed)
     kills: list[str] = []
     while True:
         patience = moments.uniform(0, seconds / 2) if len(kills) < most else None
-        if _run(case, data, file, folder / "killed", patience):
+        if _run(job, folder / "killed", partial(BaseProcess.join, timeout=patience)):
             break
         kills.append(_unfinished_files(folder / "killed"))
+    return kills, _is_same(folder)
+
+
+def survives_a_kill(folder: Path, device: str) -> bool:
+    """Whether a run that is killed just after its first checkpoint resumes, and ends as an uninterrupted one."""
+
+    def until_saved(process: BaseProcess) -> None:
+        while process.is_alive() and not any(folder.glob(f"killed/runs/*/{CHECKPOINT}")):
+            time.sleep(0.005)
+
+    job = Job("agem", write_gqa_world(folder / "gqa"), write_user_strategy(folder), device)
+    for name, wait in (("whole", BaseProcess.join), ("killed", until_saved), ("killed", BaseProcess.join)):
+        _run(job, folder / name, wait)
+    return bool(_notices(folder, "Resuming after")) and _is_same(folder)
+
+
+def _is_same(folder: Path) -> bool:
     [whole] = map(load_run, folder.glob("whole/runs/*"))
     [killed] = map(load_run, folder.glob("killed/runs/*"))
     is_same = all((whole.folder / name).read_bytes() == (killed.folder / name).read_bytes() for name in _COMPARED_FILES)
-    return kills, is_same and whole.metrics == killed.metrics and not _notices(folder, "started again")
+    return is_same and whole.metrics == killed.metrics and not _notices(folder, "started again")
 
 
-def _run(case: str, data: Path, file: Path, folder: Path, patience: float | None) -> float | None:
-    """The seconds that it took, or None if it was killed."""
+def _run(job: Job, folder: Path, wait: Callable[[BaseProcess], None]) -> float | None:
+    """The seconds that it took, or None if it was killed, which it is once `wait` returns."""
     folder.mkdir(exist_ok=True)
     began = _CONTEXT.Event()
-    process = _CONTEXT.Process(target=_attempt, args=(case, data, file, folder, began))
+    process = _CONTEXT.Process(target=_attempt, args=(job, folder, began))
     process.start()
     has_begun = began.wait(120)
     started = time.perf_counter()
-    process.join(patience if has_begun else 0)
+    if has_begun:
+        wait(process)
     process.kill()
     process.join()
     if not has_begun or process.exitcode not in (0, -signal.SIGKILL):
-        raise click.ClickException(f"An attempt at {case} failed, with exit status {process.exitcode}.")
+        raise click.ClickException(f"An attempt at {job.case} failed, with exit status {process.exitcode}.")
     return None if process.exitcode else time.perf_counter() - started
 
 
-def _attempt(case: str, data: Path, file: Path, folder: Path, began: Event) -> None:
+def _attempt(job: Job, folder: Path, began: Event) -> None:
     os.environ["COLORFAST_HOME"] = str(folder / "home")
     checkpoint.SECONDS_BETWEEN_SAVES = 0.05
     checkpoint._MOST_TIME_SAVING = 1.0  # or so short a run would save only once
@@ -89,7 +117,8 @@ def _attempt(case: str, data: Path, file: Path, folder: Path, began: Event) -> N
     tqdm.set_lock(threading.RLock())  # the default is a semaphore, which a killed process would leak
     began.set()
     with (folder / _NOTICES).open("a") as notices:
-        run_quietly(CASES[case](data, file), folder / "runs", tell=lambda line: print(line, file=notices, flush=True))
+        plan = CASES[job.case](job.data, job.file)
+        run_quietly(plan, folder / "runs", partial(print, file=notices, flush=True), job.device)
 
 
 def _unfinished_files(folder: Path) -> str:

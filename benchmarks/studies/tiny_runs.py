@@ -7,8 +7,8 @@ from colorfast.benchmarks.data.gqa.world import write_world
 from colorfast.benchmarks.harness.plan.experiment import Choices
 from colorfast.benchmarks.harness.plan.plan import Plan, make_plan
 from colorfast.benchmarks.harness.run.run import run_plan
+from colorfast.hardware import choose_device
 from colorfast.reports.record import Run
-from colorfast.runtime import CPU
 
 SCENARIO = "gqa-nonstationary"
 MODEL = "test_resnet"
@@ -65,6 +65,6 @@ def tiny_mac_plan(data: Path, strategy: str) -> Plan:
     return make_plan(Choices("cogent", "smac", strategy), data, 0, _MAC_SETTINGS)
 
 
-def run_quietly(plan: Plan, out: Path, tell: Callable[[str], None] | None = None) -> Run:
-    """On the CPU, and without a report."""
-    return run_plan(plan, CPU, out, progress=False, tell=tell)
+def run_quietly(plan: Plan, out: Path, tell: Callable[[str], None] | None = None, device: str = "cpu") -> Run:
+    """Without a report."""
+    return run_plan(plan, choose_device(device), out, progress=False, tell=tell)

@@ -16,6 +16,7 @@ def read_words(lstm: nn.LSTM, vectors: Tensor, words: Tensor, sizes: Tensor) -> 
     """
     # cuDNN has one kernel for it all, and what follows is not written for mixed precision.
     if not vectors.is_cpu or torch.is_autocast_enabled("cpu"):
+        lstm.flatten_parameters()  # a copy has lost the one block of weights that cuDNN works on
         states, (final, _) = lstm(PackedSequence(embedding(words, vectors), sizes))
         return states.data, final
 

@@ -18,6 +18,7 @@ from colorfast.benchmarks.harness.run.scenario import build_scenario, scenario_s
 from colorfast.benchmarks.scenarios import SCENARIOS
 from colorfast.benchmarks.scenarios.scenario_data import joined
 from colorfast.errors import UserError
+from colorfast.hardware import choose_device
 from colorfast.models.builtin import Smac
 from colorfast.models.mac.network import build_mac
 from colorfast.models.questions import Questions
@@ -49,7 +50,7 @@ def attention(
     `data` is needed only if the run's data has moved.
     """
     run = run if isinstance(run, record.Run) else record.load_run(run)
-    result, chosen_device = run.result, runtime.choose_device(device)
+    result, chosen_device = run.result, choose_device(device)
     kind: Any = MODEL.built_in.get(result["model"])
     if not kind or not issubclass(kind, Smac) or result["scenario"] not in SCENARIOS:
         raise UserError(
@@ -90,7 +91,7 @@ def attention(
     assert table.pictures
     found_attention = []
     for example, row, image in zip(names, rows, table.pictures(rows), strict=True):
-        with runtime.fast_and_repeatable():
+        with runtime.fast_and_repeatable(chosen_device):
             on_words, on_image = attend(model, x := table.inputs(np.array([row]), chosen_device))
         found_attention.append(
             Attention(

@@ -33,6 +33,7 @@ from colorfast.benchmarks.scenarios.base import Scenario
 from colorfast.benchmarks.scenarios.scenario_data import ScenarioData
 from colorfast.code_digest import text_digest
 from colorfast.errors import Diverged, UserError
+from colorfast.hardware import choose_device, unused_gpu
 from colorfast.reports import record
 from colorfast.reports.text import data_line
 from colorfast.storage import exists
@@ -63,7 +64,9 @@ def run(
     report of the run. `wandb` names a Weights & Biases project to send the curves to.
     """
     plan = make_plan(Choices(scenario, model, strategy), data, seed, settings or {})
-    chosen_device, trackers = runtime.choose_device(str(device)), Trackers(tensorboard, wandb)
+    chosen_device, trackers = choose_device(str(device)), Trackers(tensorboard, wandb)
+    if progress and device == "auto" and (reason := unused_gpu()):
+        tqdm.write(reason)
     finished = run_plan(plan, chosen_device, Path(out).expanduser(), progress=progress, trackers=trackers)
     if report and not exists(finished.folder / record.REPORT):
         from colorfast.reports.report import report as write_report  # a sweep's runs do without it
@@ -91,7 +94,7 @@ def run_plan(
             function.cache_clear()  # what an earlier run left there may be outdated
     with (
         experiment.modules.active(),
-        runtime.fast_and_repeatable(),
+        runtime.fast_and_repeatable(device),
         runtime.private_randomness(device),
         InputLog(experiment.codes, plan.settings) as inputs,
     ):

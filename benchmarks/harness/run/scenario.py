@@ -18,7 +18,7 @@ from colorfast.benchmarks.harness.plan.plan import Plan
 from colorfast.benchmarks.scenarios.base import LoadRequest, Scenario
 from colorfast.benchmarks.scenarios.loading import load_scenario
 from colorfast.benchmarks.scenarios.scenario_data import ScenarioData
-from colorfast.runtime import choose_device
+from colorfast.hardware import choose_device
 from colorfast.settings import NonNegative, check, resolve
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from colorfast.benchmarks.harness.plan.experiment import HARNESS
 from colorfast.benchmarks.harness.sweep.job import Job
-from colorfast.benchmarks.harness.sweep.workers import Ended, Workers
+from colorfast.benchmarks.harness.sweep.workers import RAM_PER_WORKER, Ended, Workers
 from colorfast.code_digest import module_digests
 from colorfast.errors import Interrupted, UserError
 from colorfast.settings import Positive, check
@@ -33,12 +33,14 @@ def on_cluster(
     try:
         uses_gpu = device == "cuda" or (device == "auto" and ray.cluster_resources().get("GPU", 0) > 0)
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-        if not any(node.get("CPU", 0) >= threads and node.get("GPU", 0) >= uses_gpu for node in nodes):
+        nodes = [node for node in nodes if node.get("CPU", 0) >= threads and node.get("GPU", 0) >= uses_gpu]
+        if not nodes:
             raise UserError(
                 f"No node at {address} has {threads} cores{' and a GPU' if uses_gpu else ''}, so no run could start. "
                 "Wait for the workers to join, or lower --threads."
             )
-        task: Any = ray.remote(num_cpus=threads, num_gpus=int(uses_gpu), max_retries=_RETRIES)(_attempt)
+        memory = int(min(RAM_PER_WORKER, *(node["memory"] for node in nodes)))  # so that every node can take a run
+        task: Any = ray.remote(num_cpus=threads, num_gpus=int(uses_gpu), memory=memory, max_retries=_RETRIES)(_attempt)
         numbers = {task.remote(job, "cuda" if uses_gpu else "cpu", threads): number for number, job in enumerate(jobs)}
         while numbers:
             [done], _ = ray.wait(list(numbers))

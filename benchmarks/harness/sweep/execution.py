@@ -3,12 +3,11 @@
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
+from itertools import cycle, islice
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
 
-import loky
-import psutil
 import torch
 from tqdm import tqdm
 
@@ -19,17 +18,16 @@ from colorfast.benchmarks.harness.plan.plan import Plan
 from colorfast.benchmarks.harness.run.folders import identity_of, run_folder
 from colorfast.benchmarks.harness.run.scenario import load_planned_scenario
 from colorfast.benchmarks.harness.sweep.job import Job, PackedExperiment
-from colorfast.benchmarks.harness.sweep.workers import Ended, Workers
+from colorfast.benchmarks.harness.sweep.workers import RAM_PER_WORKER, Ended, Workers
 from colorfast.benchmarks.harness.train.recorder import Trackers
 from colorfast.benchmarks.scenarios import SCENARIOS
 from colorfast.code_digest import module_digests
 from colorfast.errors import UserError
+from colorfast.hardware import cores, find_device, memory_bytes, unused_gpu
 from colorfast.progress import progress_bar
 from colorfast.reports import record
 from colorfast.reports.text import data_line
 from colorfast.settings import Positive, check
-
-RAM_PER_WORKER = 5 * 2**30  # ER with ResNet-34 at 224 px peaks at 4.3 GB, with mapped files
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,8 +84,11 @@ class Executor(ExitStack):
         out = (out or Path(resources.out)).expanduser().resolve()
         out.mkdir(parents=True, exist_ok=True)
         if not resources.ray:  # there, this process may be on a small login node
+            if resources.device == "auto" and (reason := unused_gpu()):
+                self.say(reason)
             for line in _prepare_and_skip(outcomes, out, resources):
                 self.say(line)
+            torch.cuda.empty_cache()  # of what extracting features took
         pending = [outcome for outcome in outcomes if not (outcome.run or outcome.error)]
         self.say(f"Runs: {len(outcomes):,}. Known to be finished: {len(outcomes) - len(pending):,}.")
 
@@ -129,21 +130,21 @@ class Executor(ExitStack):
 
 
 def _share_out(resources: Resources, runs: int) -> tuple[list[str], int]:
-    """A device for each worker, and the threads of each."""
-    device, cores = runtime.choose_device(str(resources.device)), loky.cpu_count()
+    """A device for each worker, and the threads of each. Workers may share a GPU, but not a core."""
+    device = find_device(str(resources.device))
     asked, threads = (check(name, getattr(resources, name), Positive | None) for name in ("workers", "threads"))
-    if device == torch.device("cuda"):
-        devices = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
-    else:
-        devices = [str(device)] * (cores if device.type == "cpu" else 1)
-    most = min(len(devices), cores // (threads or 1))
+    most = cores() // (threads or 1)
     if (asked or 1) > most:
         raise UserError(
-            f"{asked or 1} workers of {threads or 1} threads would oversubscribe this machine's {cores} cores"
-            f"{'' if device.type == 'cpu' else f' or {len(devices)} GPUs'}. Ask for fewer."
+            f"{asked or 1} workers of {threads or 1} threads would oversubscribe this machine's {cores()} cores. "
+            "Ask for fewer."
         )
-    workers = min(asked or max(1, min(most, psutil.virtual_memory().total // RAM_PER_WORKER)), runs)
-    return devices[:workers], threads or min(torch.get_num_threads(), cores // workers)
+    devices = [str(device)]
+    if device == torch.device("cuda"):
+        devices = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    usual = min(most if device.type == "cpu" else len(devices), most, memory_bytes() // RAM_PER_WORKER)
+    workers = min(asked or max(usual, 1), runs)
+    return list(islice(cycle(devices), workers)), threads or min(torch.get_num_threads(), cores() // workers)
 
 
 def _prepare_and_skip(outcomes: Sequence[Outcome], out: Path, resources: Resources) -> Iterator[str]:
@@ -156,7 +157,7 @@ def _prepare_and_skip(outcomes: Sequence[Outcome], out: Path, resources: Resourc
         if not scenario.is_built_in or not scenario.kind.has_fixed_split:
             continue
         if (key := repr([scenario.name, plan.values_of(scenario)])) not in loaded:
-            _, data = load_planned_scenario(plan, runtime.choose_device(str(resources.device)), resources.progress)
+            _, data = load_planned_scenario(plan, find_device(str(resources.device)), resources.progress)
             loaded[key] = (data.data, data.split_fingerprint())
         about, split_fingerprint = loaded[key]
         if (line := data_line(about)) not in named:

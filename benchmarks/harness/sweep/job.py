@@ -20,8 +20,8 @@ from colorfast.benchmarks.harness.run.run import run_plan
 from colorfast.benchmarks.harness.train.packed_model import settle_annotations
 from colorfast.benchmarks.harness.train.recorder import Trackers
 from colorfast.errors import UserError
+from colorfast.hardware import choose_device
 from colorfast.home import home
-from colorfast.runtime import choose_device
 
 
 class PackedExperiment:

@@ -15,8 +15,8 @@ from colorfast.benchmarks.harness.plan.setting_names import RUN_PREFIX, named_fo
 from colorfast.benchmarks.harness.sweep.execution import Executor, Outcome, Resources
 from colorfast.benchmarks.harness.sweep.tuned import ConditionReader, Tuned, read_tuned
 from colorfast.errors import UserError, unknown_name
+from colorfast.hardware import find_device
 from colorfast.reports.record import Run
-from colorfast.runtime import choose_device
 from colorfast.settings import NonNegative, Positive, check
 
 MOST_RUNS = 100_000
@@ -151,7 +151,7 @@ def _tuned_settings(tuned: Tuned | None, experiment: Experiment) -> dict[str, An
 
 def _check_conditions(tuned: Tuned, plans: Sequence[Plan], executor: Executor) -> None:
     resources = executor.resources
-    reader = ConditionReader(choose_device("auto" if resources.ray else str(resources.device)), resources.progress)
+    reader = ConditionReader(find_device("auto" if resources.ray else str(resources.device)), resources.progress)
     notices: dict[str, None] = {}
     for plan in plans:
         reader.check(tuned, plan, notices.setdefault)

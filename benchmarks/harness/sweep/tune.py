@@ -28,7 +28,7 @@ from colorfast.benchmarks.harness.sweep.sweep import (
 from colorfast.benchmarks.harness.sweep.tuned import ConditionReader, Tuned
 from colorfast.benchmarks.scenarios.base import Scenario
 from colorfast.errors import UserError
-from colorfast.runtime import choose_device
+from colorfast.hardware import find_device
 from colorfast.settings import Positive, check, declared
 from colorfast.storage import atomic_file, exists, unused_path
 
@@ -76,7 +76,7 @@ def tune(
         done = Sweep(executor.execute(plans, out / "tuning"))
     if given.dry_run:
         return None, done
-    reader = ConditionReader(choose_device("auto" if given.ray else str(given.device)), given.progress)
+    reader = ConditionReader(find_device("auto" if given.ray else str(given.device)), given.progress)
     tuned = _choose(candidates, numbers, done, reader)
     for name in tuned.undecided:
         executor.say(f"Tuning cannot choose settings for {name}, because every trial has the same score.")

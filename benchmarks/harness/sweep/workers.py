@@ -1,7 +1,7 @@
 """Processes that give each run a clean interpreter, without importing the libraries again.
 
 A worker is forked before any of the user's files is imported, and does nothing but fork once more for each run.
-A GPU does not survive a fork, and macOS and Windows have no safe one. There, each run gets a new process.
+CUDA, once started, does not survive a fork, and macOS and Windows have no safe one. Then each run gets a new process.
 """
 
 import atexit
@@ -32,6 +32,7 @@ from colorfast.process import exit_at_once
 from colorfast.progress import quieten_libraries
 from colorfast.reports import record
 
+RAM_PER_WORKER = 5 * 2**30  # ER with ResNet-34 at 224 px peaks at 4.3 GB, with mapped files
 KILLED = "Its process was killed, perhaps for lack of memory. Repeat the command, with fewer --workers."
 
 
@@ -42,18 +43,24 @@ class Ended(NamedTuple):
 
 
 def can_fork() -> bool:
-    return sys.platform == "linux" and not torch.cuda.device_count()
+    if sys.platform != "linux" or not torch.cuda.device_count():
+        return sys.platform == "linux"
+    # Even asking whether CUDA is available starts it, and only a child can tell that this has happened.
+    if process_id := _fork():
+        return os.waitpid(process_id, 0)[1] == 0
+    os._exit(torch.cuda._is_in_bad_fork())
 
 
 class Workers:
     """`inherited` are the classes and objects that the user gave, which a forked worker has without pickling."""
 
     def __init__(self, count: int, inherited: Sequence[Any]) -> None:
-        self.inherited = inherited if can_fork() else []
+        forks = can_fork()
+        self.inherited = inherited if forks else []
         self._forked: list[tuple[Connection, int]] = []  # each one's connection and process id
         # A thread's OpenMP workers do not survive a fork, and the child would wait for them. This thread has none.
         with ThreadPoolExecutor(1) as new_thread:
-            for _ in range(count if can_fork() else 0):
+            for _ in range(count if forks else 0):
                 new_thread.submit(self._fork_worker).result()
 
     def __enter__(self) -> Self:

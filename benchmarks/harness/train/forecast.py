@@ -5,7 +5,6 @@ from pathlib import Path
 from time import perf_counter
 
 import numpy as np
-import psutil
 import torch
 from avalanche.models import MultiTaskModule
 from torch import Tensor, nn
@@ -15,6 +14,7 @@ from colorfast.benchmarks.harness.train.evaluation import Evaluator
 from colorfast.benchmarks.harness.train.testing import logits_of
 from colorfast.benchmarks.scenarios.examples import Examples
 from colorfast.errors import UserError
+from colorfast.hardware import memory_bytes
 from colorfast.models.inference import fold_for_inference, with_tensors
 from colorfast.runtime import private_randomness, wait_for
 from colorfast.storage import check_room
@@ -40,10 +40,10 @@ def check_resources(evaluator: Evaluator, folder: Path) -> None:
         for_one, for_two = (_kept_for_backward(model, data.examples, rows[:count], trainer.device) for count in (1, 2))
     needed = max((for_two - for_one) * min(trainer.train_mb_size, len(rows)), gradients) + moments
     is_cuda = trainer.device.type == "cuda"
-    room = torch.cuda.mem_get_info(trainer.device)[1] if is_cuda else psutil.virtual_memory().total
+    room = torch.cuda.mem_get_info(trainer.device)[1] if is_cuda else memory_bytes()
     if needed > room:
         raise UserError(
-            f"A step needs at least {needed / 1e9:,.1f} GB, and {'the GPU' if is_cuda else 'this machine'} has "
+            f"A step needs at least {needed / 1e9:,.1f} GB, and {'the GPU' if is_cuda else 'this process'} has "
             f"{room / 1e9:,.1f} GB. Lower batch_size or image_size."
         )
 

@@ -23,6 +23,7 @@ from colorfast.benchmarks.harness.train.testing import logits_of, logits_of_batc
 from colorfast.benchmarks.scenarios.examples import Examples
 from colorfast.benchmarks.scenarios.learned import Learned
 from colorfast.errors import UserError
+from colorfast.hardware import choose_device
 from colorfast.models.conditioned import OverFeatures
 from colorfast.models.inference import fold_for_inference
 from colorfast.reports import record
@@ -71,7 +72,7 @@ def load_model(run: RunChoice, *, device: str = "cpu", trust: bool = False) -> n
 def opened(run: RunChoice, device: str, trust: bool, *, folds: bool = True) -> Iterator[SavedModel]:
     """Inside, the user's modules are those that the run saved."""
     run = run if isinstance(run, record.Run) else record.load_run(Path(run).expanduser())
-    chosen_device = runtime.choose_device(str(device))
+    chosen_device = choose_device(str(device))
     if not exists(run.folder / record.MODEL):
         raise UserError(
             f"{run.folder} has no {record.MODEL}. Runs keep their model since release 0.3, so run it again. {_FALLBACK}"
@@ -80,7 +81,7 @@ def opened(run: RunChoice, device: str, trust: bool, *, folds: bool = True) -> I
     if file.python and file.python != sys.version_info[:2]:
         raise UserError(f"{run.folder} holds code that was compiled by Python {file.python}. Use that version.")
     modules = UserModules(file.sources, file.paths)
-    with importing(modules), runtime.fast_and_repeatable(), runtime.private_randomness(chosen_device):
+    with importing(modules), runtime.fast_and_repeatable(chosen_device), runtime.private_randomness(chosen_device):
         with _explaining_failure(run):
             network = _rebuild(run, file, chosen_device, trust)
             learned = snapshot.load(file.learned, {})

@@ -177,7 +177,6 @@ def run(job: SimpleNamespace) -> dict[str, Any]:
 
 if __name__ == "__main__":
     torch.set_flush_denormal(True)
-    torch.backends.cudnn.allow_tf32 = False
     started = perf_counter()
     outcome = run(SimpleNamespace(**json.loads(Path(sys.argv[1]).read_text())))
     print(json.dumps(outcome | {"seconds": perf_counter() - started}))

@@ -18,8 +18,8 @@ from colorfast.benchmarks.scenarios.scenario_data import joined
 from colorfast.benchmarks.studies.baselines import stock_pipeline
 from colorfast.benchmarks.studies.timings import timed_command
 from colorfast.benchmarks.studies.timings.turns import Options, Pair, apart, cli, python, show
-from colorfast.models import build_classifier
-from colorfast.runtime import choose_device
+from colorfast.hardware import choose_device
+from colorfast.models import ClassifierSettings, build_classifier
 
 SCENARIO = "gqa-nonstationary"
 STRATEGIES = ("naive", "er", "agem")
@@ -65,7 +65,10 @@ def stock_job(options: Options, data: Path, size: int, seed: int) -> dict[str, A
     neighbours = [joined(scenario.new_groups[index : index + 2]) for index in range(len(scenario.experiences))]
     device = choose_device(options.device)
     weights = options.folder / "initial.safetensors"
-    initial = build_classifier(classes=25, seed=seed).network.state_dict()
+    start = ClassifierSettings(
+        weights=dict(pair.split("=", 1) for pair in options.settings).get("weights", "pretrained")
+    )
+    initial = build_classifier(classes=25, seed=seed, settings=start).network.state_dict()
     save_file({name: tensor.contiguous() for name, tensor in initial.items()}, weights)
     return make_plan(Choices(SCENARIO, None, "er"), data, seed, settings).settings | {
         "folder": str(data),

@@ -24,6 +24,7 @@ from colorfast.benchmarks.scenarios.scenario_data import FirstPhase, ScenarioDat
 from colorfast.benchmarks.studies.baselines.literal_mac import LiteralMac
 from colorfast.benchmarks.studies.timings.short_runs import Stopwatch, configured
 from colorfast.benchmarks.studies.timings.turns import Options, apart, seconds, show
+from colorfast.hardware import choose_device
 from colorfast.models import MacSettings, Questions, SmacSettings, build_mac, inference_copy
 from colorfast.strategies import STRATEGIES, Naive, Strategy, Trainer, TrainerSettings
 
@@ -45,13 +46,13 @@ class Literal(nn.Module):
         return self.literal(x.features[x.image_of].contiguous(), x.words, x.lengths)
 
 
-def random_questions(random: np.random.Generator) -> Examples:
-    image = np.repeat(np.arange(IMAGES), 10)
+def random_questions(random: np.random.Generator, images: int = IMAGES) -> Examples:
+    image = np.repeat(np.arange(images), 10)
     # A mean of 18.4 words, from 5 to 43.
     lengths = random.gamma(6, 18.4 / 6, len(image)).round().clip(5, 43)
     words = random.integers(1, 90, (len(image), 43)) * (np.arange(43) < lengths[:, None])
-    maps = random.standard_normal((IMAGES, 14, 14, 1024), np.float32).clip(0).astype(np.float16)
-    table: Any = SimpleNamespace(image=image, words=words, first_images=np.array([0, IMAGES]))
+    maps = random.standard_normal((images, 14, 14, 1024), np.float32).clip(0).astype(np.float16)
+    table: Any = SimpleNamespace(image=image, words=words, first_images=np.array([0, images]))
     store: Any = SimpleNamespace(maps=maps)
     return Examples(
         inputs=QuestionInputs(table, [store]),
@@ -69,9 +70,7 @@ class Side:
 
     def __init__(self, options: Options, name: str, is_literal: bool) -> None:
         torch.set_flush_denormal(True)
-        if is_literal:  # colorfast's side has its run's switches
-            torch.backends.cudnn.allow_tf32 = False
-        self.device = runtime.choose_device(options.device)
+        self.device = choose_device(options.device)
         self.is_literal = is_literal
         self.scale = options.scale
         settings = MacSettings() if name == "mac" else SmacSettings()

@@ -23,6 +23,7 @@ from colorfast.benchmarks.harness.train.phase import Learner, Trained
 from colorfast.benchmarks.harness.train.recorder import Recorder
 from colorfast.benchmarks.scenarios.scenario_data import ScenarioData
 from colorfast.benchmarks.studies.timings.turns import Options
+from colorfast.hardware import choose_device
 from colorfast.reports.record import CHECKPOINT
 from colorfast.settings import build, resolve
 from colorfast.strategies import Strategy, Trainer, TrainerSettings
@@ -86,7 +87,7 @@ def short_run(options: Options, scenario: str, strategy: str, **settings: object
     """No first phase is trained, and the strategy does not arrange the stream."""
     plan = make_plan(Choices(scenario, None, strategy), "builtin", 0, settings)
     experiment = plan.experiment
-    device = runtime.choose_device(options.device)
+    device = choose_device(options.device)
     with experiment.modules.active(), InputLog(experiment.codes, plan.settings) as inputs:
         context = RunContext(
             plan=plan, device=device, inputs=inputs, recorder=Recorder(), progress=False, say=_ignore, tell=_ignore

@@ -23,6 +23,7 @@ from colorfast.benchmarks.studies.baselines.stock_pipeline import ResNet34
 from colorfast.benchmarks.studies.timings.short_runs import Stopwatch, configured, short_run
 from colorfast.benchmarks.studies.timings.turns import Options, seconds, show
 from colorfast.errors import UserError
+from colorfast.hardware import choose_device
 from colorfast.models import Conditioned, ConditionedHead, Embeddings, SmacSettings, build_classifier, inference_copy
 from colorfast.models.hypernetwork import hypernetwork_over
 from colorfast.settings import build
@@ -67,7 +68,7 @@ def _frozen_steps(options: Options, batch_size: int) -> None:
 
 
 def _hypernet_penalty(options: Options) -> None:
-    device = runtime.choose_device(options.device)
+    device = choose_device(options.device)
     embeddings = Embeddings(torch.randn(99, USUAL_WIDTH))
     head = ConditionedHead(embeddings, features=512, hidden=HeadSettings.hidden, classes=25)
     generator = hypernetwork_over(head, Hypernet.generator_width).generator.to(device)
@@ -133,7 +134,7 @@ class _Rate(NamedTuple):
 @runtime.fast_and_repeatable()
 def arithmetic(options: Options) -> None:
     """How near the machine's limit ResNet-34 runs. The limit is the best rate of a large product or convolution."""
-    device = runtime.choose_device(options.device)
+    device = choose_device(options.device)
 
     def measure(work: Callable[[], object]) -> _Rate:
         flops = _flops(work)
