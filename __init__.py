@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from colorfast.benchmarks.harness.run.run import run as run
     from colorfast.benchmarks.harness.run.scenario import build_scenario as build_scenario
     from colorfast.benchmarks.harness.sweep.reproduce import reproduce as reproduce
+    from colorfast.benchmarks.harness.sweep.study import study as study
     from colorfast.benchmarks.harness.sweep.sweep import sweep as sweep
     from colorfast.benchmarks.harness.sweep.tune import tune as tune
     from colorfast.benchmarks.harness.use.clean import clean as clean
@@ -67,6 +68,7 @@ _MODULE_OF = {
     "results": "reports.report",
     "run": "benchmarks.harness.run.run",
     "setting": "settings",
+    "study": "benchmarks.harness.sweep.study",
     "sweep": "benchmarks.harness.sweep.sweep",
     "tune": "benchmarks.harness.sweep.tune",
 }

@@ -117,6 +117,7 @@ tracker_options = _options(
     click.option("--tensorboard", is_flag=True, help="Write the curves for TensorBoard, into the run's folder."),
     _single_option("--wandb", metavar="PROJECT", help="Send the curves to this Weights & Biases project."),
 )
+trials_option = _single_option("--trials", default=8, type=int, metavar="N", help="Settings tried for each strategy.")
 trust_option = click.option("--trust", is_flag=True, help="Load a folder that someone else made, and so run its code.")
 table_option = _single_option("--out", metavar="FILE", help="Also write each answer to this CSV file.")
 name_argument = click.argument(
@@ -213,7 +214,8 @@ def sweep(**options: Any) -> None:
 @main.command()
 @grid_options
 @seeds_option(1)
-@_single_option("--trials", default=8, type=int, metavar="N", help="Settings tried for each strategy.")
+@trials_option
+@_single_option("--metric", metavar="NAME", help="What to choose by, such as harmonic_mean. Default: the headline.")
 @resource_options
 def tune(**options: Any) -> None:
     """Choose each strategy's settings on validation data, for `sweep --tuned`."""
@@ -223,6 +225,30 @@ def tune(**options: Any) -> None:
     _conclude(
         done, f"{tuning_table(path)}\n\nUse them: colorfast sweep --tuned {shlex.quote(str(path))} ..." if path else ""
     )
+
+
+@main.command()
+@grid_options
+@_single_option("--budget-mb", type=float, metavar="MB", help="The most that each strategy may keep. It is required.")
+@seeds_option(3)
+@trials_option
+@_single_option("--metric", metavar="NAME", help="To tune and rank by. Default: harmonic_mean, or else the headline.")
+@resource_options
+def study(**options: Any) -> None:
+    """Compare strategies fairly: tune each alike, run the seeds at one budget, and report."""
+    from colorfast.reports.report import ranking_text
+
+    done = load("study")(**_with_config(options))
+    if not done.report:
+        _conclude(done.trials, "")
+        click.echo("These are the trials. Each strategy's seeds follow them.")
+        return
+    for name, reason in [*done.left_out.items(), *((item.plan.label, item.error) for item in done.seeds.failures)]:
+        click.echo(f"\nNo result for {name}: {reason}", err=True)
+    if folders := [run.folder for run in done.seeds.runs]:
+        click.echo(f"\n{ranking_text(folders, done.metric)}")
+    click.echo(f"\nReport: {done.report}")
+    raise SystemExit(int(done.has_faults or not folders))
 
 
 @main.command()
@@ -260,6 +286,7 @@ def _conclude(done: Any, advice: str) -> None:
 @click.option("--out", default="report.html", show_default=True, metavar="FILE", help="The HTML file to write.")
 @click.option("--export", metavar="DIR", help="Also write each table as CSV and LaTeX, and each figure, here.")
 @click.option("--figures", "figure_format", default="svg", show_default=True, type=click.Choice(["svg", "pdf"]))
+@click.option("--rank-by", metavar="METRIC", help="Such as harmonic_mean. Default: each scenario's headline.")
 @click.option("--columns", metavar="A,B,C", help="The metrics and costs in the exported main table.")
 def report(folders: Sequence[str], columns: str | None, **options: Any) -> None:
     """Compare the runs under each DIR (by default, runs) in one HTML file."""

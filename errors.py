@@ -5,6 +5,8 @@ from contextlib import contextmanager
 from difflib import get_close_matches
 from traceback import walk_tb
 
+OVER_BUDGET = "The strategy does not fit"  # how the message of an `OverBudget` starts
+
 
 class UserError(Exception):
     """Bad input. The message names the cause and the cure, and the CLI shows it without a traceback."""
@@ -12,6 +14,10 @@ class UserError(Exception):
 
 class Diverged(UserError):
     """The loss or the outputs became NaN or infinite."""
+
+
+class OverBudget(UserError):
+    """The strategy keeps more than `budget_mb`."""
 
 
 class NoRoom(UserError):

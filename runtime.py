@@ -50,11 +50,31 @@ def fast_and_repeatable(device: torch.device = CPU) -> Iterator[None]:
             setattr(owner, name, value)
         undo.callback(torch.set_flush_denormal, sys.float_info.min / 2 == 0)
         torch.set_flush_denormal(True)  # arithmetic on numbers under 1e-38 is many times slower
+        if _is_exact_with_onednn():
+            mkldnn.matmul.fp32_precision = "bf16"
         undo.enter_context(torch.inference_mode(False))  # which also turns gradients on
         for device_type in ("cpu", "cuda"):
             undo.callback(torch.set_autocast_enabled, device_type, torch.is_autocast_enabled(device_type))
             torch.set_autocast_enabled(device_type, False)
         yield
+
+
+@cache
+def _is_exact_with_onednn() -> bool:
+    """Whether matrix products can go to oneDNN and stay in full float32. On AMD's Zen 4 and 5 it has twice MKL's speed.
+
+    Torch sends them there only with a permission to round to bfloat16, which oneDNN uses only on newer instructions
+    than these processors have. A product that bfloat16 would get wrong confirms that.
+    """
+    has = torch.cpu.get_capabilities()
+    if not has.get("avx512_bf16") or has.get("amx_tile") or has.get("avx10_2"):
+        return False
+    matmul: Any = torch.backends.mkldnn.matmul
+    matmul.fp32_precision = "bf16"
+    factor = torch.full((256, 256), 1 + 2**-20, dtype=torch.float32, device=CPU)
+    is_exact = torch.equal(factor @ torch.eye(256).to(factor), factor)
+    matmul.fp32_precision = "ieee"
+    return is_exact
 
 
 class RandomState(NamedTuple):

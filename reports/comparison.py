@@ -14,6 +14,7 @@ from colorfast.reports.entry import Entry
 from colorfast.reports.grouping import pool_seeds, split_by_task
 from colorfast.reports.labels import name_entries
 from colorfast.reports.looks import looks_of
+from colorfast.reports.photographs import is_resampled
 from colorfast.reports.ranking import Seeds, ranking_seeds
 from colorfast.reports.summary import Summary
 
@@ -21,7 +22,7 @@ from colorfast.reports.summary import Summary
 class Comparison:
     """Making one names its entries and chooses the runs that each is scored on."""
 
-    def __init__(self, entries: Sequence[Entry]) -> None:
+    def __init__(self, entries: Sequence[Entry], rank_by: str | None = None) -> None:
         name_entries(entries)
         by_label = sorted(entries, key=lambda entry: entry.label)  # not by score, which more seeds would change
         self.upper_bounds = {entry.strategy for entry in entries if entry.is_bound}
@@ -30,7 +31,7 @@ class Comparison:
         headers = [attempt.header for entry in entries for attempt in entry.attempts]
         # The record that speaks for all: a finished run's if there is one, in the newest format.
         self.header: dict[str, Any] = max(headers, key=lambda header: ("metrics" in header, header["format"]))
-        self.description = msgspec.convert(self.header["description"], Description)
+        self.description = msgspec.convert(self.header["description"], Description).ranked_by(rank_by)
 
         rankable = [entry for entry in entries if not entry.unranked]
         self.seeds = ranking_seeds([Seeds(frozenset(entry.finished), frozenset(entry.failed)) for entry in rankable])
@@ -71,7 +72,8 @@ class Comparison:
         return [
             name
             for name in self.description.compared
-            if not metrics[name].accuracy_on or not empty.issuperset(metrics[name].accuracy_on)
+            if empty.isdisjoint(metrics[name].harmonic_mean_of)
+            and not (metrics[name].accuracy_on and empty.issuperset(metrics[name].accuracy_on))
         ]
 
     @property
@@ -103,12 +105,18 @@ class Comparison:
         """Each blind baseline's mean over the ranking's seeds, since a scenario's split may depend on the seed."""
         by_seed = {summary.seed: summary.header["baselines"] for summary in self.summaries}
         by_run = [by_seed[seed] for seed in self.seeds or by_seed]
-        test_sets = self.description.metrics[metric].accuracy_on
+        formula = self.description.metrics[metric]
         means = {}
         for name in dict.fromkeys(name for baselines in by_run for name in baselines):
-            scores = [baselines.get(name, {}).get(test_set) for baselines in by_run for test_set in test_sets]
-            means[name] = float(statistics.mean(np.array(scores, float)))
+            scores = [[baselines.get(name, {}).get(part) for baselines in by_run] for part in formula.test_sets]
+            means[name] = float(statistics.mean(formula.combine(np.array(scores, float)))) if scores else np.nan
         return means
+
+    @cached_property
+    def resampled(self) -> list[str]:
+        """The metrics whose intervals count the test sample in every row."""
+        rows = [entry.answers() for entry in self.scored if len(entry.scored) > 1]
+        return [name for name, metric in self.description.metrics.items() if is_resampled(rows, metric)]
 
     def best_blind(self, metric: str) -> tuple[str, float] | None:
         """The name and the score of the blind baseline that is hardest to beat."""
@@ -136,12 +144,12 @@ class Comparison:
         return not (entry.is_bound or self._is_ranked(entry)), not entry.finished, -score, entry.label
 
 
-def compare(attempts: Iterable[Attempt]) -> tuple[list[Comparison], list[Problem]]:
+def compare(attempts: Iterable[Attempt], rank_by: str | None = None) -> tuple[list[Comparison], list[Problem]]:
     """The comparisons, largest first and tests before validation, and the runs left out as copies of others."""
     comparisons, copies = [], []
     for task in split_by_task(attempts):
         entries, task_copies = pool_seeds(task)
-        comparisons.append(Comparison(entries))
+        comparisons.append(Comparison(entries, rank_by))
         copies += task_copies
     comparisons.sort(key=_order)
     return comparisons, copies

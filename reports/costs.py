@@ -32,16 +32,24 @@ class Cost(NamedTuple):
         return number(value, digits=".1g") if is_rounded_to_zero else cell
 
 
-COSTS = [
-    Cost("train_seconds", "Training time", "s", 1, ".1f", "Time on the clock, without testing and checkpoints."),
-    Cost(
-        "memory_bytes",
-        "Extra memory",
-        "MB",
-        1e6,
-        ".2f",
-        "All that the strategy keeps beside the model and its optimiser: stored examples, but also copies of the "
-        "model and statistics. An upper bound keeps all the training data.",
-        of_upper_bound="all data",
-    ),
-]
+BYTES = Cost(
+    "memory_bytes",
+    "Extra memory",
+    "MB",
+    1e6,
+    ".2f",
+    "The most that the strategy kept beside the model and its optimiser: stored examples, but also copies of the "
+    "model and statistics. An upper bound keeps all the training data.",
+    of_upper_bound="all data",
+)
+FLOPS = Cost(
+    "train_flops",
+    "Training work",
+    "TFLOP",
+    1e12,
+    ".2f",
+    "The multiplications and additions in matrix products and convolutions, in units of a million million. It does "
+    "not depend on the machine.",
+)
+SECONDS = Cost("train_seconds", "Training time", "s", 1, ".1f", "Time on the clock, without testing and checkpoints.")
+COSTS = [SECONDS, FLOPS, BYTES]

@@ -1,6 +1,10 @@
 """How a run describes itself. A scenario fills these in, and every table and figure is laid out from them."""
 
+import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
+
+from colorfast.reports import statistics
 
 
 class Nouns(Struct, frozen=True):
@@ -27,6 +31,19 @@ class Metric(Struct, frozen=True, omit_defaults=True):
     # If it is the final accuracy on a test set, or the mean of that over several: their names. It then has a
     # value for each blind baseline too.
     accuracy_on: list[str] = []
+    harmonic_mean_of: list[str] = []  # the same, if it is the harmonic mean of those accuracies
+
+    @property
+    def test_sets(self) -> list[str]:
+        """Those whose final accuracies it follows from, if any."""
+        return self.accuracy_on or self.harmonic_mean_of
+
+    def combine(self, accuracies: np.ndarray) -> np.ndarray:
+        """Its value, for the accuracies on its `test_sets` along the first axis. Empty sets have NaN."""
+        if not self.harmonic_mean_of:
+            return statistics.mean(accuracies)
+        with np.errstate(divide="ignore"):
+            return len(accuracies) / (1 / accuracies).sum(axis=0)
 
 
 class Column(Struct, frozen=True):
@@ -71,6 +88,13 @@ class Description(Struct, frozen=True, kw_only=True):
         tested = {part.test_set for part in self.columns} | {part.test_set for part in self.breakdowns}
         if not tested <= self.test_sets.keys():
             raise ValueError("the description names a test set that it does not define")
+
+    def ranked_by(self, metric: str | None) -> Description:
+        """With that headline, if it is one of the metrics that rows are compared on."""
+        if metric is None or metric == self.headline or metric not in self.compared:
+            return self
+        compared = [metric, *(name for name in self.compared if name != metric)]
+        return replace(self, headline=metric, headline_phrase=f"“{self.metrics[metric].title}”", compared=compared)
 
 
 def plural(noun: str) -> str:

@@ -1,4 +1,4 @@
-"""The difference between any two rows, and what the seeds can show about it."""
+"""The difference between any two rows, and what the seeds and the test sample can show about it."""
 
 from collections.abc import Sequence
 from enum import Enum
@@ -11,6 +11,7 @@ import pandas as pd
 from colorfast.reports import statistics
 from colorfast.reports.comparison import Comparison
 from colorfast.reports.entry import Entry
+from colorfast.reports.photographs import noise_of_differences
 from colorfast.reports.table import Cell, number, percent
 
 
@@ -136,7 +137,10 @@ class Differences:
         by_seed = [entry.by_seed(metric) for entry in entries]
         scores = np.array([[row.get(seed, np.nan) for row in by_seed] for seed in seeds], float)
         places = pd.Index([self._place[entry] for entry in entries], dtype=int)
-        pairs = statistics.paired_differences(pd.DataFrame(scores.reshape(len(seeds), len(entries)), columns=places))
+        answers = [{seed: item for seed, item in entry.answers().items() if seed in seeds} for entry in entries]
+        noise = noise_of_differences(answers, self._comparison.description.metrics[metric])
+        table = pd.DataFrame(scores.reshape(len(seeds), len(entries)), columns=places)
+        pairs = statistics.paired_differences(table, noise)
         matrix[pairs["first"], pairs["second"]] = pairs.assign(is_unfair=0)[list(Difference._fields)].to_numpy(float)
 
 

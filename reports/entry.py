@@ -9,6 +9,7 @@ import numpy as np
 
 from colorfast.reports import statistics
 from colorfast.reports.collection import Attempt, Failure
+from colorfast.reports.photographs import FinalAnswers, noise_of_mean
 from colorfast.reports.record import UPPER_BOUND
 from colorfast.reports.summary import Summary
 from colorfast.reports.table import Cell, percent
@@ -23,6 +24,7 @@ class Entry:
     label: str = ""
     label_parts: dict[tuple[str, str], str] = field(default_factory=dict)  # by kind and name, as ("setting", "lr")
     scored: list[Summary] = field(default_factory=list)  # the runs behind its means, in tables and figures alike
+    _half_widths: dict[str, float] = field(default_factory=dict)
 
     @property
     def attempts(self) -> list[Attempt]:
@@ -96,7 +98,14 @@ class Entry:
         return float(statistics.mean(self.values(name)))
 
     def half_width(self, name: str) -> float:
-        return float(statistics.half_width(self.values(name)))
+        if name not in self._half_widths:
+            metric = self.scored[0].run.description.metrics.get(name) if self.scored else None
+            noise = noise_of_mean(self.answers(), metric) if metric else statistics.NO_NOISE
+            self._half_widths[name] = float(statistics.half_width(self.values(name), noise))
+        return self._half_widths[name]
+
+    def answers(self) -> dict[int, FinalAnswers]:
+        return {summary.seed: summary.final for summary in self.scored}
 
     def _on_which_seeds(self, key: str) -> dict[str, str]:
         """Each item in the results' lists under `key`, with a phrase that names its seeds unless all have it."""

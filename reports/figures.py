@@ -18,7 +18,7 @@ from colorfast.reports.costs import COSTS, Cost
 from colorfast.reports.description import Breakdown
 from colorfast.reports.entry import Entry
 from colorfast.reports.labels import label_of, varying
-from colorfast.reports.summary import LOGGED_PLACES, Summary
+from colorfast.reports.summary import LOGGED_PLACES, NOVEL_ACCURACIES, Summary
 from colorfast.reports.table import Cell, number, percent
 from colorfast.reports.wording import listed, unique
 
@@ -28,7 +28,7 @@ _PROGRESS = Axis("Training done, %", "percent")
 
 
 def galleries(comparison: Comparison) -> list[Gallery]:
-    makers = (curves, logged_values, swept_settings, costs)
+    makers = (curves, calibrated_curves, logged_values, swept_settings, costs)
     return [gallery for make in makers for gallery in make(comparison) if gallery.charts]
 
 
@@ -89,6 +89,23 @@ def curves(comparison: Comparison) -> Iterator[Gallery]:
     yield _gallery(comparison, "Accuracy during training", " ".join(sentences), charts)
 
 
+def calibrated_curves(comparison: Comparison) -> Iterator[Gallery]:
+    series = []
+    for entry in comparison.scored:
+        if seen := [summary.calibrated for summary in entry.scored if summary.calibrated is not None]:
+            reached = np.count_nonzero(np.any(seen, axis=0)) + 1
+            points = _points(100 * NOVEL_ACCURACIES[:reached], 100 * np.array(seen)[:, :reached], ".1f")
+            series.append(_series(comparison, entry, points))
+    if series:
+        axes = _accuracy_axis("Novel combinations"), _accuracy_axis("Seen")
+        note = (
+            "Along each curve, a growing bias is added to the labels that an example's "
+            f"{comparison.description.nouns.group} never had in training. Higher and further right is better."
+        )
+        chart = Chart("curves", "calibrated", "Calibrated curve", *axes, series)
+        yield _gallery(comparison, "Seen against novel combinations", note, [chart])
+
+
 def logged_values(comparison: Comparison) -> Iterator[Gallery]:
     names = list(dict.fromkeys(name for entry in comparison.scored for run in entry.scored for name in run.logged))
     charts = []
@@ -124,7 +141,8 @@ def swept_settings(comparison: Comparison) -> Iterator[Gallery]:
 def costs(comparison: Comparison) -> Iterator[Gallery]:
     if len(comparison.scored) < 2:
         return
-    charts = [_cost_chart(comparison, cost) for cost in COSTS]
+    recorded = [cost for cost in COSTS if any(np.isfinite(entry.mean(cost.key)) for entry in comparison.scored)]
+    charts = [_cost_chart(comparison, cost) for cost in recorded]
     note = f"Higher and further left is better.{_error_bars(comparison)}"
     if any(series.level for chart in charts for series in chart.series):
         note += " A dotted line is an upper bound, which keeps all the data."
@@ -251,11 +269,11 @@ def _cost_chart(comparison: Comparison, cost: Cost) -> Chart:
     series, amounts = [], []
     for entry in comparison.scored:
         cell = cost.cell(entry)
-        if cell.value is None or math.isnan(cell.value):
+        if entry.is_bound and cost.of_upper_bound:
             level = _level(comparison, entry, metric)
             marker = comparison.looks[entry].marker  # for the legend, which the charts of other costs share
             series.append(level._replace(look=level.look._replace(marker=marker)))
-        else:
+        elif cell.value is not None and not math.isnan(cell.value):
             amounts.append(cell.value)
             series.append(_series(comparison, entry, [Point(cell.value, cell, entry.score(metric))]))
     axis = Axis(cost.heading, "from zero")

@@ -11,6 +11,7 @@ from hashlib import sha256
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from colorfast.reports.description import Breakdown, Column, Description, ExampleSet, Metric, Nouns
 
@@ -59,6 +60,11 @@ _STRATEGIES = {
     "lwf": "Learning without forgetting: on new inputs, stay close to what the model said before.",
     "palette": "er+ema, advised by a classifier of colour histograms that cannot forget.",
 }
+_HARMONIC_MEAN = Metric(
+    "Harmonic mean",
+    "2 S N / (S + N), for the accuracies S on seen and N on novel combinations.",
+    harmonic_mean_of=["seen", "novel_combination"],
+)
 _PAIRS = ("seen_pairs", "novel_pairs")
 
 
@@ -70,6 +76,8 @@ def upgrade(result: Mapping[str, Any]) -> dict[str, Any]:
     if has_first_phase:
         after = [score for name in test_sets if (score := metrics[f"{name}_after"]) is not None]
         metrics["mean_after"] = sum(after) / len(after) if after else None
+    else:
+        metrics["harmonic_mean"] = _harmonic_mean(metrics)
     return {
         **result,
         "metrics": metrics,
@@ -82,6 +90,11 @@ def upgrade(result: Mapping[str, Any]) -> dict[str, Any]:
         "ineffective": [],
         "notes": [],
     }
+
+
+def _harmonic_mean(metrics: Mapping[str, Any]) -> float | None:
+    accuracies = [metrics[name] for name in _HARMONIC_MEAN.test_sets]
+    return None if None in accuracies else float(_HARMONIC_MEAN.combine(np.array(accuracies)))
 
 
 def _strategy_meanings(result: Mapping[str, Any]) -> dict[str, str]:
@@ -120,6 +133,7 @@ def _describe_gqa() -> Description:
         for name, test_set in _GQA_SETS.items()
     }
     metrics |= {
+        "harmonic_mean": _HARMONIC_MEAN,
         "seen_balanced": Metric("Seen, balanced", "The mean over colours of correct / total."),
         "anytime": Metric(
             "Anytime", "The mean over evaluation points of the seen accuracy on the objects that have begun to arrive."
@@ -146,7 +160,7 @@ def _describe_gqa() -> Description:
         metrics=metrics,
         headline="seen",
         headline_phrase="seen combinations",
-        compared=list(_GQA_SETS),
+        compared=[*_GQA_SETS, "harmonic_mean"],
         summary=["forgetting"],
         details=["seen_balanced", "anytime", "bwt", "fwt"],
         columns=[

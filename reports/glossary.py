@@ -32,6 +32,9 @@ _PRIVILEGES = {
 _STREAM_METRICS = {
     "forgetting": (-1, "How many points of accuracy were lost on what was learned earlier."),
     "anytime": (1, "How accurate the model was during training, not only at the end."),
+    "worst_case": (1, "How low the accuracy on learned things ever fell."),
+    "stability_gap": (-1, "How far the accuracy on earlier things dips when a new experience begins."),
+    "calibrated_area": (1, "How well seen and novel combinations can be had together."),
     "bwt": (1, "How later training changed the accuracy on earlier things. Below zero, they got worse."),
     "fwt": (1, "How much earlier training helped on things that were not yet taught."),
 }
@@ -77,15 +80,20 @@ def formulas(comparison: Comparison, differences: Differences) -> Terms:
             titles_of[sentence + metric.formula + _DIRECTIONS[direction(description, name)]].append(metric.title)
     terms = [("; ".join(titles), formula) for formula, titles in titles_of.items()]
     if comparison.has_several_seeds:
-        interval = (
-            "t × s / √n, from Student's t and the standard deviation s of n seeds. It covers the differences between "
-            "seeds. It does not cover the chance in which examples are in the test set."
-        )
+        interval = "It covers the differences between seeds"
+        if titles := [description.metrics[name].title for name in comparison.resampled if name in shown]:
+            interval += (
+                f". For the final scores on {', '.join(titles)}, it also covers the chance in which photographs are "
+                "in the test set, by leaving out one at a time. Elsewhere it leaves that out."
+            )
+        else:
+            interval += ", and not the chance in which examples are in the test set."
         terms.append(("± (95% interval)", interval))
     if differences.has_tests:
         test = (
-            f"A two-sided t-test on two rows' differences, seed by seed. It needs {FEWEST_SEEDS} seeds. Among many "
-            "pairs, some look different by chance, so Holm's method corrects p for the number of pairs, for each "
+            f"A two-sided t-test on two rows' differences, seed by seed, with the same two sources of noise as "
+            f"the intervals. It needs {FEWEST_SEEDS} seeds. Among many pairs, "
+            "some look different by chance, so Holm's method corrects p for the number of pairs, for each "
             "metric. A difference is clear if the corrected p is under 0.05."
         )
         terms.append(("p, corrected", test))

@@ -28,6 +28,7 @@ FAILURE = "failure.json"
 COUNTS = "counts.csv"
 PREDICTIONS = "predictions.csv"
 LOGITS = "logits.npy"
+CALIBRATED = "calibrated.csv"
 LOGGED = "logged.csv"
 WEIGHTS = "weights.safetensors"
 STRATEGY = "strategy.pt"
@@ -94,6 +95,11 @@ class Run:
         if not _is_there(self.folder / LOGITS):
             raise UserError(f"{self.folder} has no {LOGITS}. Runs keep their logits since release 0.3. Run it again.")
         return np.load(self.folder / LOGITS, allow_pickle=False)
+
+    @cached_property
+    def calibrated_curve(self) -> pd.DataFrame | None:
+        """The accuracies `seen` and `novel_combination` from each `bias` on. None if the run has no such sets."""
+        return pd.read_csv(self.folder / CALIBRATED) if _is_there(self.folder / CALIBRATED) else None
 
     @cached_property
     def logged(self) -> pd.DataFrame:

@@ -1,4 +1,6 @@
-"""Intervals and paired tests over seeds."""
+"""Intervals and paired tests, which count the noise of the seeds and that of the test sample."""
+
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -9,11 +11,31 @@ FEWEST_SEEDS = 3  # with fewer in common, a difference is not tested
 ROUNDING_ERROR = 1e-12  # scores that are closer than this are equal
 
 
-def half_width(values: np.ndarray) -> np.ndarray:
-    """Half of Student's interval for the mean down each column, leaving out NaN. It is NaN for a single value."""
+class SampleNoise(NamedTuple):
+    """The variance that a score has from the choice of test examples, however many seeds there are."""
+
+    variance: np.ndarray | float = 0.0
+    degrees: float = np.inf
+
+
+NO_NOISE = SampleNoise()
+
+
+def half_width(values: np.ndarray, noise: SampleNoise = NO_NOISE) -> np.ndarray:
+    """Half of the interval for the mean down each column, leaving out NaN. It is NaN for a single value."""
+    error, degrees = _standard_error(values, noise)
+    return stdtrit(degrees, (1 + CONFIDENCE) / 2) * error
+
+
+def _standard_error(values: np.ndarray, noise: SampleNoise) -> tuple[np.ndarray, np.ndarray]:
+    """With its degrees of freedom. Without sample noise, these are Student's."""
     count = np.isfinite(values).sum(axis=0)
-    squares = np.nansum((values - mean(values)) ** 2, axis=0)
-    return stdtrit(count - 1, (1 + CONFIDENCE) / 2) * np.sqrt(squares / np.maximum(count * (count - 1), 1))
+    seed_degrees = np.where(count > 1, count - 1, np.nan)
+    of_seeds = np.nansum((values - mean(values)) ** 2, axis=0) / (count * seed_degrees)
+    variance = of_seeds + noise.variance
+    share = 1 - noise.variance / np.where(variance > 0, variance, 1)
+    # Satterthwaite's formula squares the seeds' share too. With three seeds it then covers only 92 times in 100.
+    return np.sqrt(variance), 1 / (share / seed_degrees + (1 - share) ** 2 / noise.degrees)
 
 
 def mean(values: np.ndarray) -> np.ndarray:
@@ -22,19 +44,21 @@ def mean(values: np.ndarray) -> np.ndarray:
     return np.nansum(values, axis=0) / np.where(count, count, np.nan)
 
 
-def paired_differences(scores: pd.DataFrame) -> pd.DataFrame:
+def paired_differences(scores: pd.DataFrame, noise: SampleNoise = NO_NOISE) -> pd.DataFrame:
     """A t-test of `first` minus `second` for each pair of columns, over the seeds (rows) that both have.
 
     `p_corrected` is Holm's, over all the pairs tested. That covers picking the leader after seeing the scores.
+    The `noise` is that of each difference, as [columns, columns].
     """
     first, second = np.triu_indices(scores.shape[1], 1)
     values = scores.to_numpy(float)
     differences = values[:, first] - values[:, second]
-    seeds, average, half = np.isfinite(differences).sum(axis=0), mean(differences), half_width(differences)
-    # A difference that is the same for every seed has no measured noise to be compared with.
-    testable = (seeds >= FEWEST_SEEDS) & (half > ROUNDING_ERROR)
-    degrees = seeds[testable] - 1
-    t = average[testable] / half[testable] * stdtrit(degrees, (1 + CONFIDENCE) / 2)
+    noise = noise._replace(variance=np.broadcast_to(noise.variance, 2 * scores.shape[1:])[first, second])
+    seeds, average, half = np.isfinite(differences).sum(axis=0), mean(differences), half_width(differences, noise)
+    # A difference that is the same for every seed and photograph has no measured noise to be compared with.
+    testable = (seeds >= FEWEST_SEEDS) & (half > np.sqrt(ROUNDING_ERROR))
+    error, degrees = (part[testable] for part in _standard_error(differences, noise))
+    t = average[testable] / error
     p, corrected = np.full((2, len(first)), np.nan)
     p[testable] = 2 * stdtr(degrees, -np.abs(t))
     corrected[testable] = holm(p[testable])

@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from zlib import crc32
 
 import numpy as np
 import pandas as pd
@@ -11,8 +12,10 @@ import pandas as pd
 from colorfast.reports import record
 from colorfast.reports.counts import FINAL, MODEL
 from colorfast.reports.csv_files import read_columns
+from colorfast.reports.photographs import FinalAnswers
 from colorfast.storage import exists
 
+NOVEL_ACCURACIES = np.linspace(0, 1, 51)
 LOGGED_PLACES = 101  # logged values are averaged within each per cent of training, from 0 to 100
 
 
@@ -35,6 +38,8 @@ class Summary:
     is_sampled: bool  # whether the curves use samples of the test sets
     history: GroupHistory | None  # None if nothing had time to be forgotten
     answers: Counter[tuple[str, str]]  # by (label, predicted)
+    final: FinalAnswers
+    calibrated: np.ndarray | None  # the seen accuracy at each of NOVEL_ACCURACIES, and 0 at those never reached
     logged: dict[str, np.ndarray]  # by name, [LOGGED_PLACES]. NaN where nothing finite was logged
 
     @property
@@ -82,7 +87,7 @@ def summarise(run: record.Run) -> Summary:
     is_sampled = bool(of_whole_sets.any())
     last_test = (of_whole_sets if is_sampled else on_curve) & (counts.position == positions[-1])
     finals = {name: counts.accuracy(last_test & rows, point, len(positions))[-1] for name, rows in in_set.items()}
-    answers = _answers(run)
+    answers, final = _answers(run)
     scores_agree = all(np.isclose(score, run.metrics[name] or 0) for name, score in finals.items())
     if not scores_agree or not answers.total() == counts.total[last_test].sum() == sum(sizes.values()):
         raise ValueError(f"its tables do not agree with {record.RESULT}")
@@ -90,7 +95,8 @@ def summarise(run: record.Run) -> Summary:
 
     tracked = of_model & counts.test_set.equals(run.result["test_sets"][0])
     history = _history(counts, tracked & counts.occasion.equals("after"), tracked & on_curve, positions)
-    return Summary(run, positions / max(positions[-1], 1), curves, is_sampled, history, answers, _logged(run))
+    progress = positions / max(positions[-1], 1)
+    return Summary(run, progress, curves, is_sampled, history, answers, final, _calibrated(run), _logged(run))
 
 
 def _history(
@@ -115,12 +121,27 @@ def _history(
     )
 
 
-def _answers(run: record.Run) -> Counter[tuple[str, str]]:
-    (labels, answers), _ = read_columns(run.folder / record.PREDICTIONS, ["label", "predicted"], [])
+def _answers(run: record.Run) -> tuple[Counter[tuple[str, str]], FinalAnswers]:
+    path, names = run.folder / record.PREDICTIONS, ["test_set", "label", "predicted"]
+    if run.result["format"] == 1:  # its examples are named "photograph/number"
+        (test_set, labels, answers, examples), _ = read_columns(path, [*names, "example"], [])
+        photograph = pd.factorize(np.array([name.partition("/")[0] for name in examples.names]))[0][examples.codes]
+    else:
+        (test_set, labels, answers), [photograph] = read_columns(path, names, ["photograph"])
     width = len(answers.names)
     cells, totals = np.unique(labels.codes * width + answers.codes, return_counts=True)
     pairs = [(labels.names[cell // width], answers.names[cell % width]) for cell in cells.tolist()]
-    return Counter(dict(zip(pairs, totals.tolist(), strict=True)))
+    is_right = pd.Index(labels.names).get_indexer(pd.Index(answers.names))[answers.codes] == labels.codes
+    split = f"{run.result['split_fingerprint']} {crc32(labels.codes)}"
+    final = FinalAnswers(test_set, photograph.astype(np.int32), is_right, split)
+    return Counter(dict(zip(pairs, totals.tolist(), strict=True))), final
+
+
+def _calibrated(run: record.Run) -> np.ndarray | None:
+    if (curve := run.calibrated_curve) is None:
+        return None
+    first_reached = np.searchsorted(curve["novel_combination"].to_numpy(), NOVEL_ACCURACIES)
+    return np.append(curve["seen"].to_numpy(), 0)[first_reached]
 
 
 def _logged(run: record.Run) -> dict[str, np.ndarray]:

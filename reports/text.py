@@ -30,8 +30,9 @@ def run_table(run: Run) -> str:
     if result["unranked"]:
         lines.append(f"Not ranked in reports: {result['unranked']}")
     lines += [f"Note: {note}" for note in result["notes"]]
+    flops = f", {cost['train_flops'] / 1e12:,.3g} TFLOP" if cost.get("train_flops") else ""
     lines += [
-        f"Training: {_work(cost, 'train')}. Evaluation: {_work(cost, 'eval')}.",
+        f"Training: {_work(cost, 'train')}{flops}. Evaluation: {_work(cost, 'eval')}.",
         f"Kept by the strategy: {cost['memory_bytes'] / 1e6:,.1f} MB. "
         f"Peak RAM: {cost['peak_ram_bytes'] / 1e6:,.0f} MB.",
         f"Run folder: {run.folder}",

@@ -1,4 +1,4 @@
-"""The sentences that open a comparison. They claim a lead only where the seeds show one."""
+"""The sentences that open a comparison. They claim a lead only where a test shows one."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from colorfast.reports.comparison import Comparison
+from colorfast.reports.costs import BYTES, FLOPS
 from colorfast.reports.differences import Differences, Reading
 from colorfast.reports.entry import Entry
 from colorfast.reports.labels import varying
@@ -14,6 +15,8 @@ from colorfast.reports.table import percent
 from colorfast.reports.wording import counted, first_few, listed, seeds_text
 
 MOST_METRICS = 4  # that the verdict speaks of
+_NOTABLY_MORE = 1.1  # times
+_NEGLIGIBLE = 10_000  # bytes or FLOPs
 _FEW_SEEDS = 5  # with fewer, the reader is told how little a test can show
 
 
@@ -25,6 +28,7 @@ def verdict(comparison: Comparison, differences: Differences) -> list[str]:
     further = [metric for metric in comparison.compared if metric != description.headline][: MOST_METRICS - 1]
     return [
         _standings(comparison, differences, description.headline, description.headline_phrase),
+        *_spending(comparison),
         *_chosen_settings(comparison),
         *_further_metrics(comparison, differences, further),
         *_blind_baselines(comparison, further),
@@ -98,6 +102,20 @@ def _further_metrics(comparison: Comparison, differences: Differences, metrics: 
     for metric in metrics:
         if _ranked_on(comparison, metric):
             yield _standings(comparison, differences, metric, f"“{comparison.description.metrics[metric].title}”")
+
+
+def _spending(comparison: Comparison) -> Iterator[str]:
+    """The first row, against the best one that did with less."""
+    first, *others = comparison.contenders
+    for cost, verb in ((BYTES, "kept more"), (FLOPS, "computed more")):
+        spent = first.mean(cost.key)
+        frugal = [entry for entry in others if spent > _NOTABLY_MORE * entry.mean(cost.key) + _NEGLIGIBLE]
+        if frugal:
+            amounts = f"{cost.cell(first).text} against {cost.cell(frugal[0]).text} {cost.unit}"
+            further = f", and more than {counted(len(frugal) - 1, 'other row')}" if frugal[1:] else ""
+            yield f"{first.label} {verb} than {frugal[0].label} ({amounts}){further}."
+    if others and (budget := comparison.shared_settings.get("budget_mb")):
+        yield f"Every row was allowed to keep {budget:g} MB."
 
 
 def _chosen_settings(comparison: Comparison) -> Iterator[str]:

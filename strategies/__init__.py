@@ -1,5 +1,6 @@
 """The trainer, its replay memory, and the strategies that plug into it."""
 
+from colorfast.strategies.lore import LoRe
 from colorfast.settings import setting
 from colorfast.strategies.agem import AGEM
 from colorfast.strategies.balanced import Balanced
@@ -33,12 +34,12 @@ STRATEGIES: dict[str, type[Strategy]] = {
     kind.__name__.lower(): kind
     for kind in (
         Naive, Finetune, ER, AGEM, Offline, Hypernet, DERpp, MIR, GSS, Balanced, EMA, SLDA, EWC, LwF, Palette,
-        NCM, RanPAC, FeCAM, Histogram, ERACE, LAS, GDumb, RAR, L2P,
+        NCM, RanPAC, FeCAM, Histogram, ERACE, LAS, GDumb, RAR, L2P, LoRe,
     )
 }  # fmt: skip
 
 __all__ = [
     "AGEM", "EMA", "ER", "ERACE", "EWC", "GSS", "L2P", "LAS", "MIR", "NCM", "RAR", "SLDA", "STRATEGIES", "Balanced",
-    "DERpp", "FeCAM", "Finetune", "GDumb", "Histogram", "Hypernet", "LwF", "MemoryStrategy", "Naive", "Offline",
-    "Palette", "RanPAC", "Request", "Strategy", "Trainer", "TrainerSettings", "setting",
+    "DERpp", "FeCAM", "Finetune", "GDumb", "Histogram", "Hypernet", "LoRe", "LwF", "MemoryStrategy", "Naive",
+    "Offline", "Palette", "RanPAC", "Request", "Strategy", "Trainer", "TrainerSettings", "setting",
 ]  # fmt: skip

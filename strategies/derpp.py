@@ -5,6 +5,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy, mse_loss
 
+from colorfast.strategies.core.memory import ByRow
 from colorfast.settings import Positive, Strength, setting
 from colorfast.strategies.core.base import MemoryStrategy
 from colorfast.strategies.core.trainer import Trainer
@@ -25,13 +26,14 @@ class DERpp(MemoryStrategy):
     search: ClassVar = {"der_alpha": (0.01, 1.0), "der_beta": (0.1, 2.0)}
 
     def before_training(self, trainer: Trainer, **kwargs: Any) -> None:
-        self.logits: dict[int, Tensor] = {}
+        self.logits: ByRow[Tensor] = ByRow()
+        self._lacks_logits = len(trainer.first_phase_rows) > 0
         self._was_updated = False  # a skipped step has no logits
 
     def before_backward(self, trainer: Trainer, **kwargs: Any) -> None:
         if not len(trainer.memory):
             return
-        if len(self.logits) < len(trainer.memory):
+        if self._lacks_logits or len(self.logits) < len(trainer.memory):
             self._add_missing_logits(trainer)
         first, second = (trainer.memory.sample(self.replay_size or trainer.train_mb_size) for _ in range(2))
         x, y, _ = trainer.fetch(np.concatenate([first, second]))
@@ -43,20 +45,18 @@ class DERpp(MemoryStrategy):
         self._was_updated = True
 
     def after_training_iteration(self, trainer: Trainer, **kwargs: Any) -> None:
-        # As arrays: a Python loop over a large memory would take longer than a small network's step.
-        stored = np.fromiter(trainer.memory.rows, int, len(trainer.memory))
-        with_logits = np.fromiter(self.logits, int, len(self.logits))
-        for row in with_logits[np.isin(with_logits, stored, invert=True, kind="table")].tolist():
-            del self.logits[row]
-        if self._was_updated:
-            rows = trainer.mb_rows[: len(trainer.mb_output)]
-            for index in np.flatnonzero(np.isin(rows, stored, kind="table")):
-                self.logits.setdefault(int(rows[index]), trainer.mb_output[index].detach().clone())
+        if not self._was_updated:
+            self._lacks_logits = True
+        elif trainer.position.epoch == 0:  # when the memory is offered these rows
+            for row, logits in zip(trainer.mb_rows.tolist(), trainer.mb_output.detach(), strict=False):
+                self.logits[row] = logits.clone()
+        self.logits.drop_unstored(trainer.memory)
         self._was_updated = False
 
     @torch.no_grad()
     def _add_missing_logits(self, trainer: Trainer) -> None:
         """Examples of a first phase, or of a skipped step, get the logits that they have now."""
+        self._lacks_logits = False
         with trainer.as_tested():
             for rows, (x, _, _) in trainer.batches([row for row in trainer.memory.rows if row not in self.logits]):
                 self.logits.update(zip(rows.tolist(), trainer.model(x), strict=True))

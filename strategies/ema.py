@@ -30,11 +30,15 @@ class EMA(Strategy):
     def after_update(self, trainer: Trainer, **kwargs: Any) -> None:
         self.steps += 1
         decay = min(self.ema_decay, (self.steps - 1) / (self.steps + 8))
-        for name, tensor in self.live.state_dict().items():
+        state = {name: tensor for name, tensor in self.live.state_dict().items() if tensor.is_floating_point()}
+        for name in self.averaged(state):
             if name in self.average:
-                self.average[name].lerp_(tensor, 1 - decay)
-            elif tensor.is_floating_point():
-                self.average[name] = tensor.clone()
+                self.average[name].lerp_(state[name], 1 - decay)
+            else:
+                self.average[name] = state[name].clone()
+
+    def averaged(self, state: dict[str, torch.Tensor]) -> list[str]:
+        return list(state)
 
     def tested_model(self, model: nn.Module) -> nn.Module:
         live = self.live.state_dict(keep_vars=True)

@@ -21,6 +21,8 @@ class GSS(ER):
 
     comparisons: Positive = setting(5, "Stored batches whose gradients an example's is compared with.")
 
+    has_uneven_steps = True
+
     def before_training(self, trainer: Trainer, **kwargs: Any) -> None:
         self.scores: list[float] = []  # one for each of the memory's rows
 

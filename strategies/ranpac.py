@@ -14,6 +14,7 @@ from colorfast.settings import Positive, Rate, setting
 from colorfast.strategies._closed_form import STAGE_MEANING, OverFrozenNetwork
 from colorfast.strategies.core.trainer import Trainer
 
+_USUAL_WIDTH, _PAPERS_WIDTH = 5000, 10_000
 _CHUNK = 256  # examples added to the sums at once. A pass over H'H for each small batch would be slower than the sums
 
 
@@ -30,16 +31,20 @@ class RanPAC(OverFrozenNetwork):
     """
 
     stage: Stage = setting("auto", STAGE_MEANING)
-    random_features: Positive = setting(5000, "Columns of P; the paper has 10,000. H'H takes 8 bytes times its square.")
+    random_features: Positive | None = setting(
+        None, "Columns of P; H'H takes 8 bytes times their square. None: 5,000, or what fits in budget_mb, to 10,000."
+    )
     ridge: Rate = setting(0.01, "The penalty lambda, as a multiple of the random features' mean squared length.")
 
     search: ClassVar = {"lr": None, "ridge": (1e-5, 10.0)}
+    has_uneven_steps = True
 
     def before_training(self, trainer: Trainer, **kwargs: Any) -> None:
         last = trainer.model.last
-        projection = self.random.standard_normal((last.in_features, self.random_features), np.float32)
+        width = self.random_features or self._usual_width(last, trainer.train_mb_size)
+        projection = self.random.standard_normal((last.in_features, width), np.float32)
         self.expand = RandomFeatures(torch.from_numpy(projection)).to(last.weight)
-        self.sums = LinearSums(self.random_features, last.out_features, trainer.device)
+        self.sums = LinearSums(width, last.out_features, trainer.device)
         self.waiting: list[tuple[Tensor, np.ndarray]] = []  # batches that are not in the sums yet
 
     def add(self, features: Tensor, labels: np.ndarray) -> None:
@@ -63,6 +68,14 @@ class RanPAC(OverFrozenNetwork):
             raise UserError(f"ridge={self.ridge} is lost in rounding, so the regression has no solution. Raise it.")
         weight = torch.cholesky_solve(sums.by_label.T, factor)
         return nn.Sequential(self.expand, LinearHead(weight, sums.counts > 0))
+
+    def _usual_width(self, last: nn.Linear, batch_size: int) -> int:
+        if not (budget_mb := self.request.settings.get("budget_mb")):
+            return _USUAL_WIDTH
+        widths = np.arange(1, _PAPERS_WIDTH + 1)
+        for_sums, for_projection = 8 * (widths + 1) * (widths + last.out_features), 4 * widths * last.in_features
+        for_waiting = (_CHUNK + 2 * batch_size) * (4 * last.in_features + 8)
+        return max(int(np.sum(for_sums + for_projection + for_waiting <= 1e6 * budget_mb)), 1)
 
     def _add_waiting(self, sums: LinearSums) -> None:
         if self.waiting:

@@ -120,12 +120,14 @@ def stopping_at(monkeypatch, stops):
     step, places = Trainer.optimizer_step, []
 
     def watched(trainer):
+        if trainer.folder.name.startswith("tmp"):  # the trial that sizes a memory
+            return step(trainer)
         place = (trainer.folder.name.removesuffix(".partial"), trainer.position, trainer.update)
         is_new = place not in places
         places.append(place)
         if is_new and len(set(places)) in stops:
             signal.raise_signal(signal.SIGTERM)
-        step(trainer)
+        return step(trainer)
 
     with monkeypatch.context() as patch:
         patch.setattr(Trainer, "optimizer_step", watched)

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
+from colorfast.benchmarks.scenarios.metrics import COMBINATIONS
 from colorfast.errors import UserError
 from colorfast.reports.description import Column, Description, ExampleSet, Metric, Nouns, as_title, plural
 
@@ -10,8 +11,22 @@ from colorfast.reports.description import Column, Description, ExampleSet, Metri
 _RESERVED_NAMES = (
     "train", "experiences", "first_phase",
     "train_examples", "train_seconds", "eval_examples", "eval_seconds", "memory_bytes", "peak_ram_bytes",
+    "train_flops", "stored_examples",
 )  # fmt: skip
 _ALONG_THE_STREAM = ("anytime", "forgetting", "bwt", "fwt")
+_FURTHER = ("anytime", "worst_case", "stability_gap", "bwt", "fwt")
+_OF_PAIRS = {
+    "harmonic_mean": Metric(
+        "Harmonic mean",
+        "2 S N / (S + N), for the accuracies S on seen and N on novel combinations. It is high only if both are.",
+        harmonic_mean_of=list(COMBINATIONS),
+    ),
+    "calibrated_area": Metric(
+        "Calibrated area",
+        "The area under S against N, as a bias is added to the labels that each example's group never had in "
+        "training. It does not depend on how much the model leans toward seen combinations.",
+    ),
+}
 
 
 def describe_stream(
@@ -31,7 +46,7 @@ def describe_stream(
     """
     if not test_sets:
         raise UserError("The scenario has no test set, so nothing could be measured. Give it at least one.")
-    check_metric_names([*test_sets, *(f"{name}_balanced" for name in test_sets), *_ALONG_THE_STREAM])
+    check_metric_names([*test_sets, *(f"{name}_balanced" for name in test_sets), *_stream_formulas("", ""), *_OF_PAIRS])
     nouns = Nouns(example=example_noun, label=label_noun, group=group_noun, input=example_noun)
     titles = {name: as_title(name) for name in test_sets} | dict(titles or {})
     first = next(iter(test_sets))
@@ -43,6 +58,11 @@ def describe_stream(
     metrics[f"{first}_balanced"] = Metric(
         f"{titles[first]}, balanced", f"The mean over {plural(label_noun)} of correct / total."
     )
+    has_pairs = test_sets.keys() >= set(COMBINATIONS)
+    closing_lines = {f"Along the stream, on {first}, %": {name: name for name in _ALONG_THE_STREAM}}
+    if has_pairs:
+        metrics |= _OF_PAIRS
+        closing_lines = {"Seen and novel, %": {name.replace("_", " "): name for name in _OF_PAIRS}} | closing_lines
     return Description(
         task=task,
         nouns=nouns,
@@ -52,9 +72,9 @@ def describe_stream(
         metrics=metrics | _stream_formulas(titles[first], group_noun),
         headline=first,
         headline_phrase=f"the set “{titles[first]}”",
-        compared=list(test_sets),
+        compared=[*test_sets, *(["harmonic_mean"] if has_pairs else [])],
         summary=["forgetting"],
-        details=[f"{first}_balanced", "anytime", "bwt", "fwt"],
+        details=[f"{first}_balanced", *(["calibrated_area"] if has_pairs else []), *_FURTHER],
         columns=[
             Column(
                 name.replace("_", " "),
@@ -63,7 +83,7 @@ def describe_stream(
             )
             for name in test_sets
         ],
-        closing_lines={f"Along the stream, on {first}, %": {name: name for name in _ALONG_THE_STREAM}},
+        closing_lines=closing_lines,
     )
 
 
@@ -90,6 +110,15 @@ def _stream_formulas(test_set: str, group: str) -> dict[str, Metric]:
             f"The mean of (max over t ≥ t(j) of a(j, t)) − a(j, end), over the {groups} j that are learned before the "
             f"end. a(j, t) is the accuracy in “{test_set}” on {group} j at point t, and t(j) is the end of the first "
             "experience that teaches j. More evaluation points bias it upward.",
+        ),
+        "worst_case": Metric(
+            "Worst case",
+            f"The mean over {groups} j of the lowest a(j, t) at any test with t ≥ t(j). More tests lower it.",
+        ),
+        "stability_gap": Metric(
+            "Stability gap",
+            f"The mean, over switches to a new experience, of the deepest fall in accuracy on the earlier {groups} "
+            "during its first steps. It is measured only if the setting switch_steps is above 0.",
         ),
         "bwt": Metric("BWT", f"Backward transfer: the mean of a(j, end) − a(j, t(j)), over the same {groups}."),
         "fwt": Metric(

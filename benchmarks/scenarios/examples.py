@@ -28,12 +28,15 @@ class Examples:
     label_names: Sequence[str]
     groups: np.ndarray  # what forgetting is measured on, such as the object; an index into group_names
     group_names: Sequence[str]
+    flops_each: int = 0  # what a frozen network has spent on an input, if the inputs are its features
     ids: Callable[[np.ndarray], Sequence[str]] = row_numbers
     pictures: Callable[[np.ndarray], list[Image.Image]] | None = None  # for people to look at
     keys: Callable[[np.ndarray], Sequence[str]] | None = None  # equal for the same example in any copy of the data
     vocabulary: Sequence[str] = ()  # of the questions, if there are any
     facets: Mapping[str, tuple[np.ndarray, Sequence[str]]] = field(default_factory=dict)  # further groupings, by name
     images: np.ndarray | None = None  # where rows share images, each one's: such rows are tested together
+    # Equal for rows that come from one photograph, and so are no independent tests. By default it is `images`.
+    photographs: np.ndarray | None = None
     conditions: np.ndarray | None = None  # what a privileged model may be told about each row
     tasks: np.ndarray | None = None  # Avalanche's task labels; 0 without them
 

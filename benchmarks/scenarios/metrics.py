@@ -8,6 +8,8 @@ import pandas as pd
 MODEL = "model"  # the `predictor` of counts that are not a blind baseline's
 FINAL = "final"  # the `occasion` of the last test of whole sets, if the curves use samples of them
 FIRST_PHASE = "first phase"  # the `occasion` of the validation counts of a first phase
+BEFORE_SWITCH, AFTER_SWITCH = "before switch", "after switch"  # the `occasion` of tests of the earlier groups
+SEEN, NOVEL = COMBINATIONS = ("seen", "novel_combination")  # the test sets that recombination is measured on
 
 type Metrics = dict[str, float | None]
 
@@ -16,7 +18,8 @@ def stream_metrics(counts: pd.DataFrame, test_sets: Sequence[str]) -> Metrics:
     """The model's metrics. Those about the course of the run use the first test set."""
     counts = counts[counts["predictor"] == MODEL]
     tracked = counts[counts["test_set"] == test_sets[0]]
-    return final_accuracies(counts, test_sets) | {"anytime": anytime_accuracy(tracked)} | transfer(tracked)
+    along = {"anytime": anytime_accuracy(tracked), **transfer(tracked), "stability_gap": stability_gap(tracked)}
+    return final_accuracies(counts, test_sets) | along
 
 
 def baseline_metrics(counts: pd.DataFrame, test_sets: Sequence[str]) -> dict[str, Metrics]:
@@ -33,7 +36,15 @@ def final_accuracies(counts: pd.DataFrame, test_sets: Sequence[str]) -> Metrics:
     parts = {name: final[final["test_set"] == name] for name in test_sets}
     overall = {name: mean_accuracy(part, "test_set") for name, part in parts.items()}
     balanced = {f"{name}_balanced": mean_accuracy(part, "label") for name, part in parts.items()}
-    return overall | balanced
+    if not overall.keys() >= set(COMBINATIONS):
+        return overall | balanced
+    return overall | balanced | {"harmonic_mean": harmonic_mean(overall[SEEN], overall[NOVEL])}
+
+
+def harmonic_mean(seen: float | None, novel: float | None) -> float | None:
+    if seen is None or novel is None:
+        return None
+    return 2 * seen * novel / (seen + novel) if seen + novel else 0.0
 
 
 def anytime_accuracy(counts: pd.DataFrame) -> float | None:
@@ -42,7 +53,7 @@ def anytime_accuracy(counts: pd.DataFrame) -> float | None:
 
 
 def transfer(counts: pd.DataFrame) -> Metrics:
-    """Forgetting, and backward and forward transfer, as means over groups.
+    """Forgetting, backward and forward transfer, and the worst-case accuracy, as means over groups.
 
     A group is learned at its `after` counts, which are taken at the end of the first experience that teaches it.
     Its `before` counts are from just before that experience. Without such counts, the metrics are None.
@@ -60,8 +71,24 @@ def transfer(counts: pd.DataFrame) -> Metrics:
     learned_at = learned.groupby("group")["position"].first().reindex(counts["group"]).to_numpy()
     # The final test of the whole set is left out: all other counts are of a sample, and cannot be compared with it.
     since_learned = counts[(position >= learned_at) & (counts["occasion"] != FINAL)]
-    best = _accuracy(since_learned, ["group", "position", "occasion"]).groupby("group").max()
-    return {"forgetting": _mean(best - final), "bwt": _mean(final - just_after), "fwt": _mean(just_before - untrained)}
+    history = _accuracy(since_learned, ["group", "position", "occasion"])
+    best = history[~history.index.isin([BEFORE_SWITCH, AFTER_SWITCH], level="occasion")].groupby("group").max()
+    worst = history.groupby("group").min().combine_first(final)
+    return {
+        "forgetting": _mean(best - final),
+        "bwt": _mean(final - just_after),
+        "fwt": _mean(just_before - untrained),
+        "worst_case": _mean(worst) if len(history) else None,
+    }
+
+
+def stability_gap(counts: pd.DataFrame) -> float | None:
+    """The mean, over switches to a new experience, of the deepest fall that its first steps cause on earlier groups."""
+    before, after = (
+        _accuracy(counts[counts["occasion"] == name], ["position"]) for name in (BEFORE_SWITCH, AFTER_SWITCH)
+    )
+    switches = before.index[before.index.searchsorted(after.index) - 1]
+    return _mean((before - after.groupby(switches).min()).clip(lower=0))
 
 
 def mean_accuracy(counts: pd.DataFrame, over: str) -> float | None:

@@ -4,10 +4,13 @@ Small images leave a ResNet's last stages with maps of 1 to 4 pixels a side. The
 are with padding, and torch's CPU kernels spend longer reordering the weights than using them.
 """
 
+from functools import partial
 from itertools import product
 
 import torch
 from torch import Tensor, nn
+
+from colorfast.models.flops import counted_as_direct
 
 _MOST_PIXELS = 16
 _FEWEST_CHANNELS = 64
@@ -18,7 +21,7 @@ class SmallMapConv2d(nn.Conv2d):
 
     def forward(self, x: Tensor) -> Tensor:
         if x.is_cpu and x.shape[-2] * x.shape[-1] <= _MOST_PIXELS:
-            return convolve_by_taps(x, self.weight, self.bias, self.stride[0])
+            return counted_as_direct(partial(convolve_by_taps, bias=self.bias, stride=self.stride[0]), x, self.weight)
         return super().forward(x)
 
 
@@ -34,7 +37,9 @@ def use_small_maps(network: nn.Module) -> None:
 def convolve_by_taps(x: Tensor, weight: Tensor, bias: Tensor | None, stride: int) -> Tensor:
     """conv2d(x, weight, bias, stride, padding=1). With channels-last weights, each tap is a view."""
     x = x.permute(0, 2, 3, 1)
-    taps = weight.permute(0, 2, 3, 1).flatten(1, 2).unbind(1)  # nine of [outputs, inputs]
+    by_tap = weight.permute(0, 2, 3, 1).flatten(1, 2)  # [outputs, 9, inputs]
+    # A map of one pixel needs only the centre, and joining eight gradients of zero to that one is slow.
+    taps = {4: by_tap[:, 4]} if x.shape[1:3] == (1, 1) else by_tap.unbind(1)
     y = _times(x[:, ::stride, ::stride], taps[4]).clone(memory_format=torch.contiguous_format)  # it meets no padding
     for index, (down, across) in enumerate(product((-1, 0, 1), repeat=2)):
         (rows, from_rows), (columns, from_columns) = (

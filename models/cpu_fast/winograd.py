@@ -16,6 +16,7 @@ from torch.nn.functional import conv2d
 
 from colorfast.models.cpu_fast.row_sums import RowSums
 from colorfast.models.cpu_fast.small_maps import SmallMapConv2d, use_small_maps
+from colorfast.models.flops import counted_as_direct
 
 # For each side of a tile, where its polynomials are evaluated, besides infinity. These nodes keep the rounding lowest.
 _NODES = {4: (0, 2 / 3, -2 / 3, 3 / 2, -3 / 2), 5: (0, 1, -1, 1 / 2, -1 / 2, 3)}
@@ -34,11 +35,14 @@ class WinogradConv2d(SmallMapConv2d):
         pays = x.ndim == 4 and min(height, width) >= _SMALLEST_SIDE and len(x) * height * width >= _FEWEST_PIXELS
         if not (pays and x.is_cpu and x.dtype == torch.float32) or torch.is_autocast_enabled("cpu"):
             return super().forward(x)
+        return counted_as_direct(self._convolve, x, self.weight)
+
+    def _convolve(self, x: Tensor, weight: Tensor) -> Tensor:
         if self.final_filters is None:
-            return convolve(x, self.weight, self.bias)
-        tiling = _tiling(height, width)
+            return convolve(x, weight, self.bias)
+        tiling = _tiling(*x.shape[2:])
         if tiling.side not in self.final_filters:
-            self.final_filters[tiling.side] = tiling.transform_filters(self.weight)
+            self.final_filters[tiling.side] = tiling.transform_filters(weight)
         return tiling.convolve(x, self.final_filters[tiling.side], self.bias)
 
 
@@ -169,7 +173,8 @@ class _Tiling:
 def _multiply(values: Tensor, filters: Tensor, bias: Tensor | None) -> Tensor:
     """One matrix product at each point: [tiles, points, C] by [points, O, C] -> [tiles, points, O]."""
     (tiles, points, channels), outputs = values.shape, filters.shape[1]
-    if tiles < channels:  # a convolution would spend longer reordering the filters than using them
+    # A convolution would spend longer reordering the filters than using them, and on one thread torch has a slow one.
+    if tiles < channels or torch.get_num_threads() == 1:
         products = (values.transpose(0, 1) @ filters.mT).transpose(0, 1)
         return products if bias is None else products + bias.view(points, outputs)
     # Otherwise it is the faster, as its kernels suit every maker's processors. Both factors are channels-last.

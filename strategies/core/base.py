@@ -43,6 +43,8 @@ class Strategy(Configurable, SupervisedPlugin, is_base=True):
     needs_conditions = False
     # Whether each step should set `trainer.mb_features`.
     needs_features = False
+    # Whether some steps do more work than others on as many examples. The FLOPs of each are then counted.
+    has_uneven_steps = False
     # The run that it is part of, from `check` on.
     request = Request(scenario="", model="", settings={}, partners=())
     if TYPE_CHECKING:

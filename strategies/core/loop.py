@@ -23,11 +23,13 @@ from colorfast.seeding import Shuffle, generator, permute
 from colorfast.strategies.core.augmentation import augmented, transform_names
 from colorfast.strategies.core.base import MemoryStrategy, Strategy, overrides
 from colorfast.strategies.core.effects import EffectWatch
+from colorfast.strategies.core.flop_meter import Counting, FlopMeter
 from colorfast.strategies.core.memory import Reservoir
 from colorfast.strategies.core.optimizer import follow_model
 from colorfast.strategies.core.recipe import TrainerSettings
 
 _STEPS_BETWEEN_CHECKS = 200
+_BOUNDARY_HOOKS = ("before_training_exp", "after_training_exp")
 
 
 class Table(Protocol):
@@ -76,6 +78,7 @@ class Loop(SupervisedTemplate):
         device: torch.device,
         shuffle: Shuffle = permute,
         first_phase_rows: np.ndarray | None = None,
+        count_flops: Counting = "none",
     ) -> None:
         model.to(device)
         super().__init__(
@@ -93,6 +96,7 @@ class Loop(SupervisedTemplate):
         self.strategies = list(plugins)
         self.observers: list[Observer] = []
         self.effects = EffectWatch(plugins)
+        self.flops = FlopMeter(count_flops, plugins)
         self.examples = examples
         self.settings = settings
         self.shuffle = shuffle
@@ -105,6 +109,7 @@ class Loop(SupervisedTemplate):
         self._memory_keeper = max(readers, key=lambda plugin: overrides(type(plugin), "remember"), default=None)
         self._loss_keeper = next((plugin for plugin in plugins if overrides(type(plugin), "stream_loss")), None)
         self._needs_features = any(getattr(plugin, "needs_features", False) for plugin in plugins)
+        self._sees_boundaries = any(overrides(type(plugin), hook) for plugin in plugins for hook in _BOUNDARY_HOOKS)
         self._transforms = transform_names(settings.augment)
         self._stream_augmentation = generator(seed, "stream augmentation")
 
@@ -156,7 +161,7 @@ class Loop(SupervisedTemplate):
             self._experience_sizes = np.array([len(rows) for rows in self.stream_rows])
             self.is_training = True
             self.model.train()
-            self._call_hooks("before_training")
+            self._call_hooks_between_steps("before_training")
             for observer in self.observers:
                 observer.training_began()
         for index in range(self.position.experience, len(stream)):
@@ -165,12 +170,13 @@ class Loop(SupervisedTemplate):
             if not self.in_first_phase:
                 self._train_epochs()
             elif self._memory_keeper:
-                self._memory_keeper.remember(self, self.experience_rows)
+                with self.flops.counting():
+                    self._memory_keeper.remember(self, self.experience_rows)
             self._stop_training = False  # it ends one experience. Avalanche would carry it into the next
-            self._call_hooks("after_training_exp")
+            self._call_hooks_between_steps("after_training_exp")
             for observer in self.observers:
                 observer.experience_ended()
-        self._call_hooks("after_training")
+        self._call_hooks_between_steps("after_training")
 
     def make_optimizer(self, reset_optimizer_state: bool = False, **kwargs: Any) -> None:
         """Train the parameters that the model has gained. It is called at the start of each experience."""
@@ -213,23 +219,27 @@ class Loop(SupervisedTemplate):
                 else:
                     hook(self)
 
+    def _call_hooks_between_steps(self, name: str) -> None:
+        with self.flops.counting():
+            self._call_hooks(name)
+
     def _begin_experience(self, experience: Any, index: int) -> None:
         self.experience = experience
         self.position = Position(index)
         self.examples_in_epoch = 0
         if not all(isinstance(plugin, Strategy) for plugin in self.strategies):
             self.model.train()  # Avalanche's plugins leave eval mode on, and count on a `train` call per experience
-        self._call_hooks("before_train_dataset_adaptation")
+        self._call_hooks_between_steps("before_train_dataset_adaptation")
         self.train_dataset_adaptation()
         stream_dataset = self.adapted_dataset
-        self._call_hooks("after_train_dataset_adaptation")
+        self._call_hooks_between_steps("after_train_dataset_adaptation")
         self._stream_loader = _StreamLoader(self)
         if self.adapted_dataset is stream_dataset:
             self.dataloader = self._stream_loader
         else:
             self.dataloader = DataLoader(self.adapted_dataset, self.train_mb_size, shuffle=True)
         self.check_model_and_optimizer()
-        self._call_hooks("before_training_exp")
+        self._call_hooks_between_steps("before_training_exp")
 
     def _train_epochs(self) -> None:
         epoch = self.position.epoch
@@ -237,7 +247,7 @@ class Loop(SupervisedTemplate):
             if not self.is_in_epoch:
                 self.position = Position(self.position.experience, epoch)
                 self.examples_in_epoch = 0
-                self._call_hooks("before_training_epoch")
+                self._call_hooks_between_steps("before_training_epoch")
                 if self._stop_training:
                     return
                 self._epoch_rows = self._rows_in_order(epoch)
@@ -247,7 +257,7 @@ class Loop(SupervisedTemplate):
             else:
                 self._train_on_replaced_loader()
             self.is_in_epoch = False
-            self._call_hooks("after_training_epoch")
+            self._call_hooks_between_steps("after_training_epoch")
             epoch += 1
 
     def _rows_in_order(self, epoch: int) -> np.ndarray:
@@ -283,6 +293,22 @@ class Loop(SupervisedTemplate):
             self._train_on_batch([part.to(self.device) for part in batch])
 
     def _train_on_batch(self, loaded: list[Any] | None) -> None:
+        kind = self._kind_of_step(len(loaded[1]) if loaded else 0)
+        with nullcontext() if self.flops.passes_over(kind) else self.flops.counting_step(kind):
+            self._take_steps(loaded)
+        self.examples_in_epoch += len(self.mb_rows)
+        for observer in self.observers:
+            observer.step_ended()
+
+    def _kind_of_step(self, loaded_examples: int) -> tuple[int, ...]:
+        """Equal for steps that should take the same work."""
+        stored, largest_draw = len(self.reservoir), self.reservoir.largest_draw
+        replayed = -1 if stored > largest_draw > 0 else stored
+        experience = self.position.experience if self._sees_boundaries else 0
+        is_first_pass, is_first_step = self.position.epoch == 0, self.examples_trained == 0
+        return len(self.mb_rows), loaded_examples, replayed, experience, is_first_pass, is_first_step
+
+    def _take_steps(self, loaded: list[Any] | None) -> None:
         self.update, self._repeats = 0, self.settings.updates_per_batch - 1
         # An example is offered to the memory once, however many passes follow, and after the last step on it.
         keeper = self._memory_keeper if self.position.epoch == 0 else None
@@ -311,9 +337,6 @@ class Loop(SupervisedTemplate):
             self._repeats -= 1
             self.update += 1
             self.has_repeated_steps = True
-        self.examples_in_epoch += len(self.mb_rows)
-        for observer in self.observers:
-            observer.step_ended()
 
     def _take_step(self) -> None:
         self._call_hooks("before_training_iteration")

@@ -6,6 +6,8 @@ import numpy as np
 
 from colorfast.seeding import generator
 
+_STORED_FOR_EACH_STALE = 128
+
 
 class Reservoir:
     """At every moment, a uniform sample of at most `capacity` of the rows added so far (Algorithm R).
@@ -17,6 +19,7 @@ class Reservoir:
         self.capacity = capacity
         self.rows: list[int] = []
         self.arrived = 0
+        self.largest_draw = 0
         # Two generators, so that what is kept does not depend on how a strategy reads it.
         self._keeping = generator(seed, "reservoir")
         self._reading = generator(seed, "replay")
@@ -36,5 +39,17 @@ class Reservoir:
 
     def sample(self, count: int) -> np.ndarray:
         """`count` different rows, drawn afresh, or all of them if there are fewer."""
+        self.largest_draw = max(self.largest_draw, count)
         slots = self._reading.choice(len(self), min(count, len(self)), replace=False)
         return np.array([self.rows[slot] for slot in slots], dtype=int)
+
+
+class ByRow[Value](dict[int, Value]):
+    """What a strategy keeps beside each stored example."""
+
+    def drop_unstored(self, memory: Reservoir, but: Iterable[int] = ()) -> None:
+        """Only once enough have gathered, so that a step's cost does not grow with the memory."""
+        kept = list(but)
+        if len(self) > len(memory) + len(kept) + len(memory) // _STORED_FOR_EACH_STALE:
+            for row in self.keys() - memory.rows - set(kept):
+                del self[row]

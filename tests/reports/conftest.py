@@ -42,7 +42,7 @@ def counts_and_predictions(test_set, score, labels, wrong, blind, shift):
     counts = pd.DataFrame(rows, columns=["predictor", "occasion", "position", "group", "label", "arrived", "correct"])
     names = np.array(labels)
     mistakes = names[(truth + 1) % len(labels)] if wrong is None else wrong
-    answers = {"example": np.arange(size), "label": names[truth]}
+    answers = {"example": np.arange(size), "photograph": np.arange(size), "label": names[truth]}
     predictions = pd.DataFrame(answers | {"predicted": np.where(is_right, names[truth], mistakes)})
     return counts.assign(test_set=test_set, total=PER_LABEL), predictions.assign(test_set=test_set)
 

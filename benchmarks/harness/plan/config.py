@@ -1,4 +1,4 @@
-"""A TOML file that holds a whole run, sweep or tuning."""
+"""A TOML file that holds a whole run, sweep, tuning or study."""
 
 import tomllib
 from collections.abc import Mapping, Sequence
@@ -22,14 +22,15 @@ _OF_MANY = {"workers": int, "threads": int, "ray": str}
 _KEYS: dict[str, dict[str, Any]] = {
     "run": _COMMON,
     "sweep": _COMMON | _OF_MANY | {"tuned": str},
-    "tune": _COMMON | _OF_MANY | {"trials": int},
+    "tune": _COMMON | _OF_MANY | {"trials": int, "metric": str},
+    "study": _COMMON | _OF_MANY | {"trials": int, "metric": str, "budget_mb": float},
 }
 
 
 def read_config(
-    path: str | PathLike[str], command: Literal["run", "sweep", "tune"] = "run", **changes: Any
+    path: str | PathLike[str], command: Literal["run", "sweep", "tune", "study"] = "run", **changes: Any
 ) -> dict[str, Any]:
-    """The arguments for `colorfast.run`, `sweep` or `tune`. `changes` take the place of what the file says."""
+    """The arguments for `colorfast.run`, `sweep`, `tune` or `study`. `changes` replace what the file says."""
     config = _read(Path(path).expanduser(), _KEYS[command])
     for one, many in (("strategy", "strategies"), ("seed", "seeds")):
         if one in config and many in config:

@@ -10,13 +10,14 @@ from colorfast.benchmarks.harness.plan.experiment import ModelChoice, ScenarioCh
 from colorfast.benchmarks.harness.plan.feature_settings import FeatureChoice, HeadSettings
 from colorfast.benchmarks.harness.plan.loader import BUILT_IN, MODEL, SCENARIO, STRATEGY, Role, find, named_definitions
 from colorfast.benchmarks.harness.plan.parts import ModelPart, ScenarioPart, shown_default
+from colorfast.benchmarks.harness.train.budget import CostSettings
 from colorfast.benchmarks.harness.train.evaluation import EvaluationSettings
 from colorfast.settings import Declared, declared
 from colorfast.strategies.core.recipe import TrainerSettings
 
 _OTHER_SETTINGS = {
     "frozen features": {"choice": FeatureChoice, "classifier": HeadSettings},
-    "every run": {"training": TrainerSettings, "evaluation": EvaluationSettings},
+    "every run": {"training": TrainerSettings, "evaluation": EvaluationSettings, "costs": CostSettings},
 }
 
 

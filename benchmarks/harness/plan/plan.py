@@ -14,6 +14,7 @@ from colorfast.benchmarks.harness.plan.feature_settings import FeatureChoice, He
 from colorfast.benchmarks.harness.plan.loader import MODEL, SCENARIO, find
 from colorfast.benchmarks.harness.plan.parts import Part, StrategyPart
 from colorfast.benchmarks.harness.plan.setting_names import named_for, setting_names, with_plain_names
+from colorfast.benchmarks.harness.train.budget import FITTED, CostSettings
 from colorfast.benchmarks.harness.train.evaluation import EvaluationSettings
 from colorfast.code_digest import text_digest
 from colorfast.errors import UserError, unknown_name
@@ -69,6 +70,10 @@ class Plan:
         """Whether each x comes with its object or condition, as a `Conditioned`."""
         return self.experiment.strategy.needs_conditions or self.features != "none"
 
+    @property
+    def fits_memory(self) -> bool:
+        return self.compared_settings.get("memory") == FITTED
+
     def values_of(self, part: Part) -> dict[str, Any]:
         return {name: self.settings[run_name] for name, run_name in self.names[part].items()}
 
@@ -123,7 +128,7 @@ def plan_for(experiment: Experiment, data: Data, given: Mapping[str, object], *,
     scenario, strategy = experiment.scenario.kind, experiment.strategy
     strategy_defaults = strategy.defaults(given)
     defaults = scenario.defaults_on(data) | dict(experiment.model.defaults)
-    owners: list[type] = [TrainerSettings, EvaluationSettings]
+    owners: list[type] = [TrainerSettings, EvaluationSettings, CostSettings]
     if _has_features(experiment):
         owners.append(FeatureChoice)
         if str({**defaults, **strategy_defaults, **given}.get("features", "none")).lower() != "none":
@@ -151,6 +156,9 @@ def plan_for(experiment: Experiment, data: Data, given: Mapping[str, object], *,
 
     users = [names[part][name] for part in experiment.parts if not part.is_built_in for name in part.arguments]
     compared, file_settings = _compared(settings, declarations, users)
+    has_memory = any(names[part].get("memory") == "memory" for part in strategy.parts)
+    if with_plain_names(settings)["budget_mb"] and has_memory and "memory" not in given:
+        compared["memory"] = FITTED
     plan = Plan(
         experiment=experiment,
         seed=0,

@@ -9,6 +9,7 @@ import torch
 from colorfast.benchmarks.harness.identity.inputs import InputLog
 from colorfast.benchmarks.harness.identity.user_code import UserCode
 from colorfast.benchmarks.harness.plan.plan import Plan
+from colorfast.benchmarks.harness.train.budget import CostSettings
 from colorfast.benchmarks.harness.train.evaluation import EvaluationSettings
 from colorfast.benchmarks.harness.train.phase import Phase
 from colorfast.benchmarks.harness.train.recorder import Recorder
@@ -37,6 +38,7 @@ class RunContext:
         evaluation: EvaluationSettings,
         seed: int,
         codes: list[UserCode],
+        costs: CostSettings | None = None,
     ) -> Phase:
         """`codes` are those that train and test in it, besides the scenario's."""
         return Phase(
@@ -47,6 +49,7 @@ class RunContext:
             device=self.device,
             folder=folder,
             label=label,
+            costs=costs or CostSettings(),
             progress=self.progress,
             tell=self.tell,
             recorder=self.recorder,

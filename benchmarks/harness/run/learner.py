@@ -11,6 +11,7 @@ from colorfast.benchmarks.harness.identity.inputs import paused
 from colorfast.benchmarks.harness.plan.plan import Plan
 from colorfast.benchmarks.harness.run.context import RunContext
 from colorfast.benchmarks.harness.run.first_phase import load_first_phase
+from colorfast.benchmarks.harness.train.kept import bytes_in
 from colorfast.benchmarks.harness.train.phase import Learner
 from colorfast.benchmarks.scenarios.scenario_data import ScenarioData, joined
 from colorfast.errors import UserError
@@ -37,6 +38,7 @@ def prepare(context: RunContext, data: ScenarioData, model: nn.Module) -> Prepar
     first_phase = load_first_phase(context, data, model) if data.first_phase else {}
     plugins = _checked_plugins(plan, data, model) if data.experiences else []
 
+    model_bytes = bytes_in(model)
     seed_globals(plan.seed, "adapt")
     stream, random = [rows.copy() for rows in data.experiences], generator(plan.seed, "arrange")
     earlier = joined([data.first_phase.rows] if data.first_phase else [])
@@ -53,7 +55,7 @@ def prepare(context: RunContext, data: ScenarioData, model: nn.Module) -> Prepar
     is_same = len(stream) == len(data.experiences) and all(map(np.array_equal, stream, data.experiences, strict=True))
     is_told = plan.is_conditioned
     arranged = replace(data, experiences=stream, examples=data.examples.with_conditions() if is_told else data.examples)
-    learner = Learner(model, plugins, first_phase.get("optimizer_state", {}))
+    learner = Learner(model, plugins, first_phase.get("optimizer_state", {}), model_bytes)
     return Prepared(learner, arranged, first_phase, not is_same, is_told and data.examples.conditions is not None)
 
 

@@ -27,12 +27,14 @@ from colorfast.benchmarks.harness.run.model_file import write_model_file
 from colorfast.benchmarks.harness.run.networks import build_network
 from colorfast.benchmarks.harness.run.saving import save_finished
 from colorfast.benchmarks.harness.run.scenario import load_planned_scenario
+from colorfast.benchmarks.harness.train.budget import CostSettings
 from colorfast.benchmarks.harness.train.evaluation import EvaluationSettings
+from colorfast.benchmarks.harness.train.phase import set_memory
 from colorfast.benchmarks.harness.train.recorder import NO_TRACKERS, STREAM_PHASE, Recorder, Trackers
 from colorfast.benchmarks.scenarios.base import Scenario
 from colorfast.benchmarks.scenarios.scenario_data import ScenarioData
 from colorfast.code_digest import text_digest
-from colorfast.errors import Diverged, UserError
+from colorfast.errors import Diverged, OverBudget, UserError
 from colorfast.hardware import choose_device, unused_gpu
 from colorfast.reports import record
 from colorfast.reports.text import data_line
@@ -180,7 +182,12 @@ def _start(context: RunContext, scenario: Scenario, data: ScenarioData, header: 
                 evaluation=plan.run_settings(EvaluationSettings),
                 seed=plan.seed,
                 codes=[plan.experiment.model_code, plan.experiment.strategy_code],
+                costs=plan.run_settings(CostSettings),
             )
+            if plan.fits_memory and prepared.data.experiences:
+                set_memory(prepared.learner, memory := phase.fit_memory(prepared.learner))
+                header = header | {"settings": header["settings"] | {"memory": memory}}
+                context.say(f"The memory holds {memory:,} examples, to fit in the budget.")
             context.say(f"Training on {context.device}.")
             is_training = True
             trained = phase.train(prepared.learner)
@@ -191,7 +198,7 @@ def _start(context: RunContext, scenario: Scenario, data: ScenarioData, header: 
             )
             save_finished(context, scenario, prepared, trained, header, folder)
     except (Exception, SystemExit) as error:
-        is_bad_input = isinstance(error, UserError) and not isinstance(error, Diverged) and not is_training
+        is_bad_input = isinstance(error, UserError) and not isinstance(error, Diverged | OverBudget) and not is_training
         with suppress(OSError):  # the disk may be what failed
             if is_bad_input and not was_started:
                 _remove_start(folder)

@@ -23,8 +23,10 @@ from colorfast.benchmarks.harness.train.access import FUTURE
 from colorfast.benchmarks.harness.train.kept import plain_state
 from colorfast.benchmarks.harness.train.phase import Trained
 from colorfast.benchmarks.scenarios.base import Scenario
+from colorfast.benchmarks.scenarios.calibration import area_under, calibrated_curve
 from colorfast.benchmarks.scenarios.metrics import baseline_metrics
 from colorfast.reports import record
+from colorfast.reports.csv_files import write_table
 from colorfast.runtime import environment
 from colorfast.storage import atomic_file
 
@@ -44,10 +46,16 @@ def save_finished(
         notes = first_phase["summary"].pop("notes") + notes
         if not data.experiences:  # the first phase is all the training there is
             sizes["train"] = sizes["first_phase"]
-            cost = cost | {name: first_phase["summary"]["cost"][name] for name in ("train_examples", "train_seconds")}
+            cost = cost | {name: value for name, value in first_phase["summary"]["cost"].items() if "train" in name}
     privileges = _privileges(plan, prepared, trained)
     parts = zip(plan.experiment.strategy.parts, trainer.strategies, strict=False)
     idle = [part.name for part, plugin in parts if any(plugin is other for other in trainer.effects.without_effect)]
+    metrics = scenario.metrics(counts, data)
+    if "harmonic_mean" in metrics:
+        curve = calibrated_curve(evaluator.final_logits.numpy(), data)
+        metrics["calibrated_area"] = area_under(curve)
+        if curve is not None:
+            write_table(folder / record.CALIBRATED, curve)
     result = header | {
         "identity": header["identity"] | {"inputs": dict(sorted(context.inputs.digests.items()))},
         "meanings": _meanings(plan),
@@ -55,7 +63,7 @@ def save_finished(
         "unranked": _why_unranked(privileges, prepared),
         "ineffective": idle,
         "notes": notes,
-        "metrics": scenario.metrics(counts, data),
+        "metrics": metrics,
         "baselines": baseline_metrics(counts, list(data.test_sets)),
         "sizes": sizes | scenario.sizes(counts, data),
         "cost": cost,

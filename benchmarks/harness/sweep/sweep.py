@@ -61,17 +61,33 @@ def sweep(
     count = check_size(len(choices) * len(numbers) * most_values)
     tuning = None if tuned is None else read_tuned(tuned)
     with Executor(Resources(**resources), choices, count) as executor:
-        experiments = [Experiment(choice) for choice in choices]
-        found = experiments[0].scenario.kind.find_data(data)
-        plans = [
-            plan_for(experiment, found, _tuned_settings(tuning, experiment) | chosen, lenient=True)
-            for experiment, its_grid in zip(experiments, grids_of(experiments, choices, grid, for_each), strict=True)
-            for chosen in _combinations(its_grid)
-        ]
+        return run_grid(executor, choices, data, grid, for_each, numbers, tuning)
+
+
+def run_grid(
+    executor: Executor,
+    choices: Sequence[Choices],
+    data: DataChoice,
+    grid: Grid,
+    for_each: Mapping[str, Grid],
+    seeds: Sequence[int],
+    tuned: Tuned | None,
+    *,
+    checks: bool = True,
+) -> Sweep:
+    """`checks` are that every setting is used, and that the tuning fits. A study has just made both."""
+    experiments = [Experiment(choice) for choice in choices]
+    found = experiments[0].scenario.kind.find_data(data)
+    plans = [
+        plan_for(experiment, found, _tuned_settings(tuned, experiment) | chosen, lenient=True)
+        for experiment, its_grid in zip(experiments, grids_of(experiments, choices, grid, for_each), strict=True)
+        for chosen in _combinations(its_grid)
+    ]
+    if checks:
         check_used(grid, plans, for_each)
-        if tuning:
-            _check_conditions(tuning, plans, executor)
-        return Sweep(executor.execute([replace(plan, seed=seed) for plan in plans for seed in numbers]))
+        if tuned:
+            _check_conditions(tuned, plans, executor)
+    return Sweep(executor.execute([replace(plan, seed=seed) for plan in plans for seed in seeds]))
 
 
 def choices_of(scenario: ScenarioChoice, model: ModelChoice, strategies: Any) -> list[Choices]:

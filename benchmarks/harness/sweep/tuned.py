@@ -16,6 +16,7 @@ from colorfast.benchmarks.harness.run.scenario import load_planned_scenario
 from colorfast.benchmarks.scenarios.base import Scenario
 from colorfast.code_digest import text_digest
 from colorfast.errors import UserError
+from colorfast.reports.description import Description
 from colorfast.settings import declared
 
 
@@ -33,6 +34,7 @@ class Tuned(msgspec.Struct):
     trials: list[dict[str, Any]] = []  # strategy, settings, and the validation score or the error
     undecided: list[str] = []  # strategies whose trials all have one score. They keep their first trial's settings
     conditions: dict[str, Conditions] = {}
+    metric: str | None = None  # what the scores are; None is the headline
     format: int = 1  # whose files record no conditions
 
 
@@ -50,17 +52,18 @@ class ConditionReader:
 
     def __init__(self, device: torch.device, progress: bool) -> None:
         self._device, self._progress = device, progress
-        self._fingerprints: dict[str, str] = {}
+        self._known: dict[str, tuple[str, Description]] = {}
 
     def conditions_of(self, plan: Plan, searched: set[str], inputs: dict[str, str]) -> Conditions:
         """`searched` are the settings that tuning chose, which may differ from its trials' others."""
         experiment = plan.experiment
         scenario = experiment.scenario
-        required = {"the data": self._fingerprint(plan), "the model": experiment.model.name}
+        required = {"the data": self._loaded(plan)[0], "the model": experiment.model.name}
         how_it_trains = {*declared(Scenario), *scenario.kind.stream_settings.values()}
         names = [name for name in plan.names[scenario].values() if name not in how_it_trains]
-        for name in [*names, *plan.names[experiment.model].values(), "features"]:
-            if name not in searched and name in plan.compared_settings:
+        for name in [*names, *plan.names[experiment.model].values(), "features", "budget_mb"]:
+            is_unset_budget = name == "budget_mb" and plan.settings[name] is None
+            if name not in searched and name in plan.compared_settings and not is_unset_budget:
                 required[f"the setting {name}"] = repr(plan.compared_settings[name])
         code = dict(experiment.code_digests)
         of_parts = {name for part_code in experiment.codes for name in part_code.digests} - set(NUMERICAL_LIBRARIES)
@@ -87,13 +90,18 @@ class ConditionReader:
         if then.other_code != now.other_code:
             tell(f"{name} was tuned with other versions of colorfast or its libraries.")
 
-    def _fingerprint(self, plan: Plan) -> str:
-        """Of the data as tuning sees it, with seed 0, so that no test example is read."""
+    def description_of(self, plan: Plan) -> Description:
+        return self._loaded(plan)[1]
+
+    def _loaded(self, plan: Plan) -> tuple[str, Description]:
+        """The data's fingerprint and description as tuning sees it, with seed 0, so that no test example is read."""
         scenario = plan.experiment.scenario
         settings = plan.settings | {"evaluate_on": "validation"}
         key = text_digest(repr([settings[name] for name in plan.names[scenario].values() if name != "stream_share"]))
-        if key not in self._fingerprints:
+        if key not in self._known:
             with plan.experiment.modules.active():
-                _, data = load_planned_scenario(replace(plan, settings=settings, seed=0), self._device, self._progress)
-            self._fingerprints[key] = data.data["fingerprint"]
-        return self._fingerprints[key]
+                loaded, data = load_planned_scenario(
+                    replace(plan, settings=settings, seed=0), self._device, self._progress
+                )
+                self._known[key] = (data.data["fingerprint"], loaded.describe(data))
+        return self._known[key]

@@ -30,9 +30,8 @@ class AccessLog:
         self._arrival[stream[::-1]] = np.arange(len(stream))[::-1]
         self._starts = np.cumsum([0, *map(len, data.train_stream)]).tolist()
         self.privileges: set[str] = set()
-        # The most rows of earlier experiences that were read during one. So many must have been stored.
-        self.stored_rows = 0
-        self._earlier_rows: tuple[int, set[int]] = (0, set())
+        # For each place in the stream, the latest place at which its example was read again, and so was stored.
+        self._needed_until = np.zeros(len(stream), np.int64)
 
         def hidden(column: np.ndarray) -> np.ndarray:
             visible = np.where(self._arrival == _NEVER, -1, column.astype(np.int64))
@@ -52,8 +51,14 @@ class AccessLog:
         )
         self.data = replace(data, examples=self.examples, test_sets={}, validation_sets=None)
 
+    def stored_rows(self) -> int:
+        """The most examples that must have been stored at one time, wherever the strategy keeps their rows."""
+        is_stored = self._needed_until > np.arange(len(self._needed_until))
+        released = np.bincount(self._needed_until[is_stored], minlength=len(is_stored) + 1)
+        return int(np.cumsum(is_stored - released[:-1]).max(initial=0))
+
     def state_dict(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("privileges", "stored_rows", "_earlier_rows")}
+        return {name: getattr(self, name) for name in ("privileges", "_needed_until")}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -64,11 +69,11 @@ class AccessLog:
         return self._inputs(rows, device)
 
     def _note(self, rows: np.ndarray) -> None:
-        if not len(rows):
+        if not (listed := rows.ravel().tolist()):  # on a batch, Python's min and max are quicker than NumPy's
             return
         trainer = self.trainer
-        is_in_table = rows.min() >= 0 and rows.max() < len(self._arrival)
-        if not is_in_table or (places := self._arrival[rows]).max() == _NEVER:
+        is_in_table = min(listed) >= 0 and max(listed) < len(self._arrival)
+        if not is_in_table or (latest := max((places := self._arrival[rows]).ravel().tolist())) == _NEVER:
             raise UserError(
                 "The strategy asked for an example that is not in the training stream, such as a test example. "
                 "Take rows from trainer.mb_rows, trainer.experience_rows or trainer.memory."
@@ -81,25 +86,17 @@ class AccessLog:
         else:
             arrived = start + trainer.examples_in_epoch + (len(trainer.mb_rows) if trainer.is_in_epoch else 0)
 
-        if places.max() >= end:
+        if latest >= end:
             self.privileges.add(FUTURE)
-        elif places.max() >= arrived:
+        elif latest >= arrived:
             self.privileges.add(WHOLE_EXPERIENCE)
-        if len(trainer.reservoir) and places.min() >= start:
-            return  # its replay, or its choice of what to keep
-        if trainer.in_first_phase or (trainer.examples_trained == 0 and not len(trainer.reservoir)):
-            if places.min() < arrived and not np.isin(rows, trainer.mb_rows).all():
+        has_memory = len(trainer.reservoir) > 0
+        if trainer.in_first_phase or (trainer.examples_trained == 0 and not has_memory):
+            if not has_memory and places.min() < arrived and not np.isin(rows, trainer.mb_rows).all():
                 self.privileges.add(SECOND_LOOK)
-            return
-        if len(earlier := rows[places < start]):
-            self._note_earlier(experience, earlier)
-        is_past = (places >= start) & (places < arrived)
-        if not len(trainer.reservoir) and not np.isin(rows[is_past], trainer.mb_rows).all():
-            self.privileges.add(SECOND_LOOK if has_ended or trainer.has_replaced_loader or epoch else STORED)
-
-    def _note_earlier(self, experience: int, rows: np.ndarray) -> None:
-        if self._earlier_rows[0] != experience:
-            self._earlier_rows = (experience, set())
-        self._earlier_rows[1].update(rows.tolist())
-        self.stored_rows = max(self.stored_rows, len(self._earlier_rows[1]))
-        self.privileges.add(STORED)
+        elif has_ended or trainer.has_replaced_loader or epoch:  # it has the whole experience, as a privilege
+            self._needed_until[places] = self._needed_until[places].clip(min=start)
+            if not has_memory and not np.isin(rows[(places >= start) & (places < arrived)], trainer.mb_rows).all():
+                self.privileges.add(SECOND_LOOK)
+        else:
+            self._needed_until[places] = start + trainer.examples_in_epoch

@@ -15,13 +15,13 @@ from colorfast.benchmarks.harness.train.interruption import Interruption
 from colorfast.benchmarks.harness.train.packed_model import PackedModel
 from colorfast.benchmarks.harness.train.tallies import Tallies
 from colorfast.benchmarks.harness.train.testing import NO_ANSWER, Tester, answers_of, logits_of
-from colorfast.benchmarks.scenarios.metrics import FINAL, MODEL
+from colorfast.benchmarks.scenarios.metrics import AFTER_SWITCH, BEFORE_SWITCH, FINAL, MODEL
 from colorfast.benchmarks.scenarios.scenario_data import ScenarioData, joined
 from colorfast.errors import Interrupted
 from colorfast.models.inference import fold_for_inference
 from colorfast.runtime import private_randomness, wait_for
 from colorfast.seeding import generator
-from colorfast.settings import Positive, setting
+from colorfast.settings import NonNegative, Positive, setting
 from colorfast.strategies.core.loop import Observer
 
 _SAVED = (
@@ -37,6 +37,8 @@ class EvaluationSettings:
     eval_points: Positive = setting(10, "Evenly spaced places where all test sets are run; the last is the end.")
     eval_batch_size: Positive = setting(64, "Examples tested at a time.", compared_as=lambda size: ...)
     curve_examples: Positive = setting(5000, "Without a first phase, the most of a test set used before the end.")
+    eval_groups: bool = setting(True, "Test each group before and after it is learned, for forgetting and transfer.")
+    switch_steps: NonNegative = setting(0, "Test after this many first steps of each experience, for stability_gap.")
 
 
 class Evaluator(Observer):
@@ -71,7 +73,7 @@ class Evaluator(Observer):
         self._arrived = set(examples.groups[first_phase.rows].tolist() if first_phase else ())
         self._arrived_at_first = frozenset(self._arrived)
         self._starts = np.cumsum([0, *([0] if first_phase else []), *map(len, data.experiences)]).tolist()
-        self._tracks_groups = not first_phase and len(data.experiences) > 1
+        self._tracks_groups = settings.eval_groups and not first_phase and len(data.experiences) > 1
         self._epochs = 1
         self._points_reached = 0
         self._pending_places: list[int] = []  # points that have been reached, and not yet tested
@@ -108,6 +110,8 @@ class Evaluator(Observer):
         done = trainer.position.epoch * (end - start) + trainer.examples_in_epoch
         within = min(done * self._epochs // max(trainer.train_epochs, 1), self._epochs * (end - start))
         self.place = max(self.place, self._epochs * start + within)
+        if trainer.position.epoch == 0 and trainer.position.step <= self.settings.switch_steps:
+            self._test_learned_groups(AFTER_SWITCH, trainer.position.experience)
         if self._reach_points() and self.place < self.total:
             self._pending_places = [self.place]
             self.test_pending_points()
@@ -136,6 +140,8 @@ class Evaluator(Observer):
                 self._add_points(model, skipped, may_stop=False)
         if not self._tracks_groups:
             return
+        if self.settings.switch_steps and index + 1 < len(self.data.experiences):
+            self._test_learned_groups(BEFORE_SWITCH, index + 1)
         name, rows = next(iter(self._samples.items()))
         parts = [rows[np.isin(self.data.examples.groups[rows], new)] for new in self.data.new_groups[index : index + 2]]
         if len(tested := joined(parts)):
@@ -149,7 +155,7 @@ class Evaluator(Observer):
         self._test_untrained_model(may_stop=True)
         test_sets = self.data.test_sets
         # Making the final model is training, as for a strategy that learns from its memory only when it is tested.
-        with self.tester.tested_model() as model:
+        with self.tester.tested_model(is_final=True) as model:
             self.final_weights = {
                 name: tensor.detach().cpu().contiguous().clone()
                 for name, tensor in model.state_dict().items()
@@ -192,6 +198,14 @@ class Evaluator(Observer):
         with self.tester.tested_model() as model:
             self.seconds += perf_counter() - started
             yield model
+
+    def _test_learned_groups(self, occasion: str, experiences: int) -> None:
+        """Those that so many first experiences teach."""
+        name, rows = next(iter(self._samples.items()))
+        learned = rows[np.isin(self.data.examples.groups[rows], joined(self.data.new_groups[:experiences]))]
+        if self._tracks_groups and len(learned):
+            with self._tested_model() as model:
+                self._count(MODEL, occasion, self.place, name, learned, self._answers(model, learned, may_stop=False))
 
     def _test_untrained_model(self, *, may_stop: bool) -> None:
         if self._untrained_model is not None:

@@ -50,11 +50,13 @@ class Tallies:
 
     def predictions(self, test_sets: Mapping[str, np.ndarray], answers: np.ndarray) -> pd.DataFrame:
         rows = joined(test_sets.values())
+        photographs = self.examples.images if self.examples.photographs is None else self.examples.photographs
         return pd.DataFrame(
             {
                 "test_set": np.repeat(list(test_sets), [len(part) for part in test_sets.values()]),
                 "example": self.examples.ids(rows),
                 **{column: np.array(names)[codes[rows]] for column, (codes, names) in self._columns.items()},
                 "predicted": np.array([*self.examples.label_names, ""])[answers[rows]],
+                "photograph": pd.factorize(rows if photographs is None else np.asarray(photographs)[rows])[0],
             }
         )

@@ -1,7 +1,7 @@
 """Testing the model so that nothing of the test can reach the training."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -62,22 +62,27 @@ class Tester:
         return is_patched or is_custom or any(_hook_tables(self.trainer.model))
 
     @contextmanager
-    def tested_model(self) -> Iterator[nn.Module]:
+    def tested_model(self, *, is_final: bool = False) -> Iterator[nn.Module]:
         """The model to test now, in eval mode. Its layers are copies, though its tensors may be the trained ones.
 
         Whatever the user's code does inside the `with`, it does to copies of all its state.
         """
         trainer = self.trainer
+
+        def made_by(maker: Trainer) -> nn.Module:
+            with trainer.flops.counting() if is_final else nullcontext():
+                return maker.tested_model()
+
         with private_randomness(trainer.device):
             seed_globals(trainer.seed, "test", trainer.device)
             if not self.runs_user_code():
-                yield with_tensors(trainer.tested_model(), {}).eval()
+                yield with_tensors(made_by(trainer), {}).eval()
                 return
             is_replaced = any(overrides(type(plugin), "tested_model") for plugin in trainer.strategies)
             shared = {**self._shared, "dataset": trainer.adapted_dataset, "rows": trainer.stream_rows}
             shared = {name: item for name, item in shared.items() if item is not None}
             with self._user_state.copy_of(trainer if is_replaced else trainer.model, shared) as copy:
-                model = (copy.tested_model() if is_replaced else copy).eval()
+                model = (made_by(copy) if is_replaced else copy).eval()
                 self._remove_observing_hooks(model)
                 yield model
 

@@ -176,6 +176,7 @@ class MappedMnist(Classic):
             groups=np.repeat(tasks, count),
             group_names=_task_names(self.experiences),
             ids=partial(_ids_in_tasks, images),
+            photographs=np.tile(np.arange(count), self.experiences),
             pictures=partial(pictures_of, read),
         )
         train_rows, test_rows = (np.add.outer(tasks * count, part).ravel() for part in (trained, tested))

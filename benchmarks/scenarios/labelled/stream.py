@@ -104,6 +104,7 @@ class LabelledStream(OrderSettings, Scenario):
             bytes_each=3 * size**2 + 1,
             ids=images.rows["id"].to_numpy().__getitem__,
             keys=images.keys,
+            photographs=images.rows["unit"].to_numpy(),
             pictures=partial(_pictures, images),
             labels=labels[0],
             label_names=labels[1],
