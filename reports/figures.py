@@ -18,7 +18,7 @@ from colorfast.reports.costs import COSTS, Cost
 from colorfast.reports.description import Breakdown
 from colorfast.reports.entry import Entry
 from colorfast.reports.labels import label_of, varying
-from colorfast.reports.summary import LOGGED_PLACES, NOVEL_ACCURACIES, Summary
+from colorfast.reports.summary import LOGGED_PLACES, RAISED_ACCURACIES, Summary
 from colorfast.reports.table import Cell, number, percent
 from colorfast.reports.wording import listed, unique
 
@@ -92,18 +92,23 @@ def curves(comparison: Comparison) -> Iterator[Gallery]:
 def calibrated_curves(comparison: Comparison) -> Iterator[Gallery]:
     series = []
     for entry in comparison.scored:
-        if seen := [summary.calibrated for summary in entry.scored if summary.calibrated is not None]:
-            reached = np.count_nonzero(np.any(seen, axis=0)) + 1
-            points = _points(100 * NOVEL_ACCURACIES[:reached], 100 * np.array(seen)[:, :reached], ".1f")
-            series.append(_series(comparison, entry, points))
+        if runs := [summary for summary in entry.scored if summary.calibrated is not None]:
+            accuracy = 100 * np.array([summary.calibrated for summary in runs])
+            reached = np.count_nonzero(accuracy.any(axis=0)) + 1
+            points = _points(100 * RAISED_ACCURACIES[:reached], accuracy[:, :reached], ".1f")
+            series.append(_series(comparison, entry, points)._replace(seeds=tuple(summary.seed for summary in runs)))
     if series:
-        axes = _accuracy_axis("Novel combinations"), _accuracy_axis("Seen")
+        description = comparison.description
+        _, *names = next(curve for run in comparison.summaries if (curve := run.run.calibrated_curve) is not None)
+        lowered, raised = (description.test_sets[name].title for name in names)
         note = (
-            "Along each curve, a growing bias is added to the labels that an example's "
-            f"{comparison.description.nouns.group} never had in training. Higher and further right is better."
+            f"Along each curve, a growing bias is added to the labels that an example's {description.nouns.group} "
+            "never had in training. Higher and further right is better."
         )
-        chart = Chart("curves", "calibrated", "Calibrated curve", *axes, series)
-        yield _gallery(comparison, "Seen against novel combinations", note, [chart])
+        chart = Chart(
+            "curves", "calibrated", "Calibrated curve", _accuracy_axis(raised), _accuracy_axis(lowered), series
+        )
+        yield _gallery(comparison, f"{lowered} against {raised.lower()}", note, [chart])
 
 
 def logged_values(comparison: Comparison) -> Iterator[Gallery]:

@@ -34,7 +34,7 @@ _STREAM_METRICS = {
     "anytime": (1, "How accurate the model was during training, not only at the end."),
     "worst_case": (1, "How low the accuracy on learned things ever fell."),
     "stability_gap": (-1, "How far the accuracy on earlier things dips when a new experience begins."),
-    "calibrated_area": (1, "How well seen and novel combinations can be had together."),
+    "calibrated_area": (1, "How well familiar and new combinations can be had together."),
     "bwt": (1, "How later training changed the accuracy on earlier things. Below zero, they got worse."),
     "fwt": (1, "How much earlier training helped on things that were not yet taught."),
 }

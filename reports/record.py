@@ -98,7 +98,7 @@ class Run:
 
     @cached_property
     def calibrated_curve(self) -> pd.DataFrame | None:
-        """The accuracies `seen` and `novel_combination` from each `bias` on. None if the run has no such sets."""
+        """From each `bias` on, the accuracy on a test set that it lowers, and on one that it raises. Or None."""
         return pd.read_csv(self.folder / CALIBRATED) if _is_there(self.folder / CALIBRATED) else None
 
     @cached_property

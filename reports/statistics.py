@@ -23,19 +23,26 @@ NO_NOISE = SampleNoise()
 
 def half_width(values: np.ndarray, noise: SampleNoise = NO_NOISE) -> np.ndarray:
     """Half of the interval for the mean down each column, leaving out NaN. It is NaN for a single value."""
-    error, degrees = _standard_error(values, noise)
-    return stdtrit(degrees, (1 + CONFIDENCE) / 2) * error
+    estimates = [_standard_error(values, counted) for counted in (NO_NOISE, noise)]
+    # The sample brings degrees of freedom too, which must not leave the interval narrower than the seeds' alone.
+    return np.maximum(*(stdtrit(degrees, (1 + CONFIDENCE) / 2) * error for error, degrees in estimates))
+
+
+def _p_value(values: np.ndarray, noise: SampleNoise) -> np.ndarray:
+    """For a mean of zero. It is under 0.05 exactly where the interval leaves zero out."""
+    estimates = [_standard_error(values, counted) for counted in (NO_NOISE, noise)]
+    size = np.abs(mean(values))
+    return np.maximum(*(2 * stdtr(degrees, -size / error.clip(min=ROUNDING_ERROR)) for error, degrees in estimates))
 
 
 def _standard_error(values: np.ndarray, noise: SampleNoise) -> tuple[np.ndarray, np.ndarray]:
-    """With its degrees of freedom. Without sample noise, these are Student's."""
+    """With its degrees of freedom, by Satterthwaite's formula. Without sample noise, these are Student's."""
     count = np.isfinite(values).sum(axis=0)
     seed_degrees = np.where(count > 1, count - 1, np.nan)
     of_seeds = np.nansum((values - mean(values)) ** 2, axis=0) / (count * seed_degrees)
     variance = of_seeds + noise.variance
     share = 1 - noise.variance / np.where(variance > 0, variance, 1)
-    # Satterthwaite's formula squares the seeds' share too. With three seeds it then covers only 92 times in 100.
-    return np.sqrt(variance), 1 / (share / seed_degrees + (1 - share) ** 2 / noise.degrees)
+    return np.sqrt(variance), 1 / (share**2 / seed_degrees + (1 - share) ** 2 / noise.degrees)
 
 
 def mean(values: np.ndarray) -> np.ndarray:
@@ -57,10 +64,7 @@ def paired_differences(scores: pd.DataFrame, noise: SampleNoise = NO_NOISE) -> p
     seeds, average, half = np.isfinite(differences).sum(axis=0), mean(differences), half_width(differences, noise)
     # A difference that is the same for every seed and photograph has no measured noise to be compared with.
     testable = (seeds >= FEWEST_SEEDS) & (half > np.sqrt(ROUNDING_ERROR))
-    error, degrees = (part[testable] for part in _standard_error(differences, noise))
-    t = average[testable] / error
-    p, corrected = np.full((2, len(first)), np.nan)
-    p[testable] = 2 * stdtr(degrees, -np.abs(t))
+    p, corrected = np.where(testable, _p_value(differences, noise), np.nan), np.full(len(first), np.nan)
     corrected[testable] = holm(p[testable])
     return pd.DataFrame(
         {

@@ -15,7 +15,7 @@ from colorfast.reports.csv_files import read_columns
 from colorfast.reports.photographs import FinalAnswers
 from colorfast.storage import exists
 
-NOVEL_ACCURACIES = np.linspace(0, 1, 51)
+RAISED_ACCURACIES = np.linspace(0, 1, 51)
 LOGGED_PLACES = 101  # logged values are averaged within each per cent of training, from 0 to 100
 
 
@@ -39,7 +39,7 @@ class Summary:
     history: GroupHistory | None  # None if nothing had time to be forgotten
     answers: Counter[tuple[str, str]]  # by (label, predicted)
     final: FinalAnswers
-    calibrated: np.ndarray | None  # the seen accuracy at each of NOVEL_ACCURACIES, and 0 at those never reached
+    calibrated: np.ndarray | None  # the lowered accuracy at each of RAISED_ACCURACIES, and 0 at those never reached
     logged: dict[str, np.ndarray]  # by name, [LOGGED_PLACES]. NaN where nothing finite was logged
 
     @property
@@ -140,8 +140,8 @@ def _answers(run: record.Run) -> tuple[Counter[tuple[str, str]], FinalAnswers]:
 def _calibrated(run: record.Run) -> np.ndarray | None:
     if (curve := run.calibrated_curve) is None:
         return None
-    first_reached = np.searchsorted(curve["novel_combination"].to_numpy(), NOVEL_ACCURACIES)
-    return np.append(curve["seen"].to_numpy(), 0)[first_reached]
+    _, lowered, raised = curve.to_numpy().T
+    return np.append(lowered, 0)[np.searchsorted(raised, RAISED_ACCURACIES)]
 
 
 def _logged(run: record.Run) -> dict[str, np.ndarray]:

@@ -1,6 +1,5 @@
 """The trainer, its replay memory, and the strategies that plug into it."""
 
-from colorfast.strategies.lore import LoRe
 from colorfast.settings import setting
 from colorfast.strategies.agem import AGEM
 from colorfast.strategies.balanced import Balanced
@@ -20,6 +19,7 @@ from colorfast.strategies.histogram import Histogram
 from colorfast.strategies.hypernet import Hypernet
 from colorfast.strategies.l2p import L2P
 from colorfast.strategies.las import LAS
+from colorfast.strategies.lore import LoRe
 from colorfast.strategies.lwf import LwF
 from colorfast.strategies.mir import MIR
 from colorfast.strategies.naive import Naive

@@ -5,9 +5,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy, mse_loss
 
-from colorfast.strategies.core.memory import ByRow
 from colorfast.settings import Positive, Strength, setting
 from colorfast.strategies.core.base import MemoryStrategy
+from colorfast.strategies.core.memory import ByRow
 from colorfast.strategies.core.trainer import Trainer
 
 

@@ -20,7 +20,6 @@ from colorfast.benchmarks.data.clevr.reader import SPLITS
 from colorfast.benchmarks.data.gqa.crop_store import open_store
 from colorfast.benchmarks.scenarios.labelled.info import choose_protocol, prepare_images
 from colorfast.errors import UserError
-from colorfast.hardware import choose_device
 from colorfast.settings import build, resolve
 
 
@@ -77,6 +76,7 @@ def _prepare_features(
     from colorfast.benchmarks.scenarios.clevr.inputs import FeatureSettings
     from colorfast.benchmarks.scenarios.clevr.scenarios import Clevr
     from colorfast.benchmarks.scenarios.clevr.table import QuestionTable
+    from colorfast.hardware import choose_device
 
     features = build(FeatureSettings, resolve([FeatureSettings], settings, Clevr.defaults_on(data)))
     chosen_device = choose_device(device)

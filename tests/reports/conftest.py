@@ -21,7 +21,7 @@ EXPERIENCES = 5
 PER_LABEL = 10  # test examples
 
 
-def counts_and_predictions(test_set, score, labels, wrong, blind, shift):
+def counts_and_predictions(test_set, score, labels, wrong, blind, shift, photographs):
     size = len(labels) * PER_LABEL
     truth = np.tile(np.arange(len(labels)), PER_LABEL)
     is_right = np.arange(size) < round(score * size)
@@ -42,7 +42,7 @@ def counts_and_predictions(test_set, score, labels, wrong, blind, shift):
     counts = pd.DataFrame(rows, columns=["predictor", "occasion", "position", "group", "label", "arrived", "correct"])
     names = np.array(labels)
     mistakes = names[(truth + 1) % len(labels)] if wrong is None else wrong
-    answers = {"example": np.arange(size), "photograph": np.arange(size), "label": names[truth]}
+    answers = {"example": np.arange(size), "photograph": np.arange(size) % photographs, "label": names[truth]}
     predictions = pd.DataFrame(answers | {"predicted": np.where(is_right, names[truth], mistakes)})
     return counts.assign(test_set=test_set, total=PER_LABEL), predictions.assign(test_set=test_set)
 
@@ -93,18 +93,32 @@ class Records:
         return folder
 
     def finish(
-        self, strategy, seed, score=0.5, *, wrong=None, picture=False, blind=None, logged=None, shift=0, **options
+        self,
+        strategy,
+        seed,
+        score=0.5,
+        *,
+        wrong=None,
+        picture=False,
+        blind=None,
+        logged=None,
+        shift=0,
+        photographs=1,
+        cost=(),
+        **options,
     ):
         """Each label scores 0 until it is learned, 0.9 from then on, and its share of `score` at the end.
 
-        `score` may hold one for each test set. `shift` changes the order of the experiences.
+        `score` may hold one for each test set. `shift` changes the order of the experiences. With one
+        photograph, intervals count only the seeds.
         """
         header = self.header(strategy, seed, **options)
         test_sets, labels = header["test_sets"], header["description"]["label_names"]
         size = len(labels) * PER_LABEL
         scores = np.broadcast_to(score, len(test_sets))
         tested = [
-            counts_and_predictions(*each, labels, wrong, blind, shift) for each in zip(test_sets, scores, strict=True)
+            counts_and_predictions(*each, labels, wrong, blind, shift, photographs)
+            for each in zip(test_sets, scores, strict=True)
         ]
         counts, predictions = (pd.concat(tables, ignore_index=True) for tables in zip(*tested, strict=True))
 
@@ -118,7 +132,7 @@ class Records:
             "metrics": stream_metrics(counts, test_sets),
             "baselines": baseline_metrics(counts, test_sets),
             "sizes": {"train": 500, "experiences": EXPERIENCES} | dict.fromkeys(test_sets, size),
-            "cost": work | {"memory_bytes": 0, "peak_ram_bytes": 10**9},
+            "cost": work | {"memory_bytes": 0, "peak_ram_bytes": 10**9} | dict(cost),
             "privileges": [],
             "unranked": None,
             "ineffective": [],

@@ -37,6 +37,8 @@ def test_a_hand_worked_matrix():
             "forgetting": ((0.9 - 0.5) + (0.9 - 0.9)) / 2,
             "bwt": ((0.5 - 0.6) + (0.9 - 0.8)) / 2,
             "fwt": ((0.3 - 0.2) + (0.4 - 0.0)) / 2,
+            "worst_case": (0.5 + 0.8 + 0.7) / 3,
+            "stability_gap": None,
         }
     )
     assert curves(counts)["seen"].to_dict() == pytest.approx({0: 3 / 30, 100: 10 / 30, 200: 21 / 30, 300: 21 / 30})

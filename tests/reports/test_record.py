@@ -132,7 +132,8 @@ def test_stored_runs_of_format_1_open_whole(format_1, records, tmp_path):
         assert keys_of_format_2 <= run.result.keys()
         sets = run.result["test_sets"]
         computed = phase_metrics(run.counts, sets, sets) if stored["first_phase"] else stream_metrics(run.counts, sets)
-        assert computed == pytest.approx(run.metrics)
+        assert {name: computed[name] for name in run.metrics} == pytest.approx(run.metrics)
+        assert ("harmonic_mean" in run.metrics) == (not stored["first_phase"])
         right = (run.predictions["label"] == run.predictions["predicted"]).groupby(run.predictions["test_set"]).mean()
         assert right.to_dict() == pytest.approx({name: run.metrics[name] for name in sets})
         assert run.headline == pytest.approx(right.mean() if stored["first_phase"] else right["seen"])
@@ -159,6 +160,7 @@ def test_format_1_pools_within_a_release_and_ranks_beside_format_2(format_1, tmp
     for number, result in enumerate(results):
         folder = shutil.copytree(run.folder, tmp_path / str(number))
         (folder / "result.json").write_text(json.dumps(result))
+    run.predictions.assign(photograph=0).to_csv(folder / "predictions.csv", index=False)
     table = colorfast.results(tmp_path)
     assert set(table["comparison"]) == {1}
     assert table.groupby("label")["seed"].agg(set).to_dict() == {

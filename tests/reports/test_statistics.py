@@ -5,6 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
+from colorfast.benchmarks.studies.coverage import METRICS, World, coverage
+from colorfast.reports.csv_files import Coded
+from colorfast.reports.photographs import FinalAnswers, noise_of_differences, noise_of_mean
 from colorfast.reports.statistics import half_width, holm, paired_differences
 
 # Student's own example (1908): the hours of sleep that ten patients gained from two drugs.
@@ -53,3 +56,32 @@ def test_groups_from_one_distribution_are_called_different_about_5_per_cent_of_t
     trials = random.normal(size=(1500, 5, groups)) + random.normal(size=(1500, 5, 1))  # seeds share some noise
     share = np.mean([paired_differences(pd.DataFrame(own))["distinguishable"].any() for own in trials])
     assert lowest < share < 0.065
+
+
+def answers(is_right, photograph):
+    return FinalAnswers(Coded(np.zeros(len(is_right), int), ["seen"]), np.asarray(photograph), np.asarray(is_right), "")
+
+
+@given(st.lists(st.booleans(), min_size=3, max_size=30), st.integers(1, 4))
+def test_copies_of_a_crop_in_its_photograph_do_not_narrow_the_interval(is_right, copies):
+    run = answers(np.repeat(is_right, copies), np.repeat(np.arange(len(is_right)), copies))
+    noise = noise_of_mean(dict.fromkeys(range(3), run), METRICS["accuracy"])
+    expected = stats.t.ppf(0.975, len(is_right) - 1) * np.std(is_right, ddof=1) / len(is_right) ** 0.5
+    assert half_width(np.full(3, np.mean(is_right)), noise) == pytest.approx(expected, abs=1e-6)
+
+
+def test_rows_with_other_seeds_are_compared_on_those_that_they_share():
+    random = np.random.default_rng(0)
+    skills = random.random((3, 40))
+    rows = [
+        {seed: answers(skill + random.random(40) / 4 > 0.6, np.arange(40)) for seed in seeds}
+        for skill, seeds in zip(skills, [(0, 1, 2), (1, 2, 3), (0, 1, 2)], strict=True)
+    ]
+    variance = noise_of_differences(rows, METRICS["accuracy"]).variance
+    first, second = (rows[0][seed].is_right.astype(int) - rows[1][seed].is_right for seed in (1, 2))
+    assert variance[0, 1] == variance[1, 0] == pytest.approx(np.cov(first, second)[0, 1] / 40)
+
+
+def test_intervals_cover_a_known_truth_where_those_over_seeds_alone_do_not():
+    mean, difference, seeds_alone = coverage(World(3, 55, 0.05), METRICS["harmonic mean"], trials=600)
+    assert 0.93 <= mean <= 0.985 and 0.93 <= difference <= 0.985 and seeds_alone < 0.8

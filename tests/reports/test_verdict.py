@@ -96,3 +96,24 @@ def test_unranked_rows_can_be_compared_but_change_no_ranked_pair(records, sectio
         "b": Reading.HIGHER, "joint": Reading.LOWER, "fragile": Reading.FAILED, "late": Reading.NO_SEEDS,
     }  # fmt: skip
     assert np.isnan(found["fragile"].p_corrected)
+
+
+def test_a_lead_that_no_seed_changes_is_tested_on_the_photographs(verdict_of):
+    # a is right on 10 more of 100 photographs, so the difference is the mean of 10 ones and 90 zeros.
+    half = 100 * stats.t.ppf(0.975, 99) * stats.sem([1] * 10 + [0] * 90)
+    first = verdict_of({"a": [0.6] * 3, "b": [0.5] * 3}, photographs=100)[0]
+    assert f"10.0 ± {half:.1f} points ahead of b" in first
+
+
+def test_the_verdict_says_when_the_leader_spent_more(records, section_of):
+    for name, scores, megabytes, teraflops in (("a", HIGH, 89, 2.1), ("b", [0.5] * 3, 88, 2), ("c", LOW, 0.3, 2)):
+        records.row(name, scores, cost={"memory_bytes": megabytes * 1e6, "train_flops": teraflops * 1e12})
+    verdict = section_of(records.folder).verdict
+    assert verdict[1] == "a kept more than c (89.00 against 0.30 MB)." and "computed" not in " ".join(verdict)
+    records.row("d", [0.1] * 3, cost={"memory_bytes": 0, "train_flops": 1e12})
+    section = section_of(records.folder)
+    assert section.verdict[1:3] == [
+        "a kept more than c (89.00 against 0.30 MB), and more than 1 other row.",
+        "a computed more than d (2.10 against 1.00 TFLOP).",
+    ]
+    assert {"cost-train_flops", "cost-memory_bytes"} <= {c.name for g in section.galleries for c in g.charts}
