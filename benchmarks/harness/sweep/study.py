@@ -72,7 +72,8 @@ def study(
             names.append(_COLOUR_BASELINE)
             for_each[_COLOUR_BASELINE] = {"features": ["none"]}
         executor.say("Tuning, on validation data.")
-        tuning = run_search(executor, choices, data, grid, for_each, search)
+        # On the start of a stream alone, a memory never fills its budget, and few combinations are novel yet.
+        tuning = run_search(executor, choices, data, {"stream_share": [1.0]} | grid, for_each, search)
         if tuning.tuned is None:
             return Study(tuning.trials, Sweep([]), {})
         if not tuning.tuned.settings:
