@@ -6,10 +6,14 @@ from torch import Tensor, nn
 
 from colorfast.errors import UserError
 
+_CPU = torch.device("cpu")
+
 
 def to_device(array: np.ndarray | Tensor, device: torch.device | str) -> Tensor:
     """From pinned memory the copy is only queued, so the host gathers the next batch while a GPU trains on this one."""
     tensor = torch.from_numpy(array) if isinstance(array, np.ndarray) else array
+    if device == _CPU:
+        return tensor.cpu()
     if torch.device(device).type == "cuda":
         return tensor.pin_memory().to(device, non_blocking=True)
     return tensor.to(device)

@@ -59,6 +59,17 @@ def fast_and_repeatable(device: torch.device = CPU) -> Iterator[None]:
         yield
 
 
+@contextmanager
+def for_small_products() -> Iterator[None]:
+    """oneDNN takes longer to set up a small matrix product than MKL takes to compute it."""
+    matmul: Any = torch.backends.mkldnn.matmul
+    before, matmul.fp32_precision = matmul.fp32_precision, "ieee"
+    try:
+        yield
+    finally:
+        matmul.fp32_precision = before
+
+
 @cache
 def _is_exact_with_onednn() -> bool:
     """Whether matrix products can go to oneDNN and stay in full float32. On AMD's Zen 4 and 5 it has twice MKL's speed.

@@ -97,5 +97,7 @@ class OverFeatures(nn.Module):
         super().__init__()
         self.backbone, self.head = backbone, head
 
-    def forward(self, x: Conditioned) -> Tensor:
+    def forward(self, x: Conditioned | Tensor) -> Tensor:
+        if isinstance(x, Tensor):
+            return self.head(self.backbone(x).float())
         return self.head(Conditioned(self.backbone(x.inputs).float(), x.conditions))

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from itertools import pairwise
 
+import torch
 from torch import nn
 from torchvision.models.resnet import BasicBlock
 
@@ -29,4 +30,4 @@ def slim_resnet18(channels: int, width: int, classes: int) -> nn.Sequential:
         layers += [BasicBlock(inputs, outputs, stride=2, downsample=shortcut), BasicBlock(outputs, outputs)]
     network = nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(8 * width, classes))
     guard_strided_convolutions(network)
-    return network
+    return network.to(memory_format=torch.channels_last)  # the first filter passes its layout on to every map

@@ -79,7 +79,7 @@ def classifier(name=TINY_MODEL, **settings):
 
 @pytest.mark.parametrize("name", [name for name in STRATEGIES if name not in ("gss", "hypernet", "offline")])
 def test_no_step_on_crops_waits_for_the_device(crops, name, monkeypatch):
-    settings = {"mir": {"replay_size": 2}, "finetune": {"finetune_epochs": 1}}.get(name, {})
+    settings = {"mir": {"replay_size": 2}, "finetune": {"finetune_epochs": 1}, "lore": {"adviser": False}}.get(name, {})
     model = classifier("test_vit" if name == "l2p" else TINY_MODEL)
     assert not waits_in_steps(monkeypatch, crops, model, STRATEGIES[name](**settings))
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from itertools import islice
+from math import isfinite
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -129,7 +130,7 @@ class Loop(SupervisedTemplate):
         self._loader_random_state: RandomState | None = None
         self._is_skipped = False
         self._repeats = 0
-        self._all_finite = torch.ones((), dtype=torch.bool, device=device)
+        self._all_finite: Tensor | bool = True
 
     @property
     def in_first_phase(self) -> bool:
@@ -359,8 +360,8 @@ class Loop(SupervisedTemplate):
         self._call_hooks("after_backward")
         if self._is_skipped:
             return
-        self._all_finite &= self.loss.isfinite().all()
-        if self._all_finite.is_cpu or (self.clock.train_iterations + 1) % _STEPS_BETWEEN_CHECKS == 0:
+        self._all_finite &= isfinite(self.loss.item()) if self.loss.is_cpu else self.loss.isfinite().all()
+        if self.loss.is_cpu or (self.clock.train_iterations + 1) % _STEPS_BETWEEN_CHECKS == 0:
             self.check_losses()
         self._call_hooks("before_update")
         if self._is_skipped:

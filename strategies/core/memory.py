@@ -30,18 +30,20 @@ class Reservoir:
     def add(self, rows: Iterable[int]) -> None:
         if not self.capacity:
             return
-        for row in rows:
-            self.arrived += 1
-            if len(self.rows) < self.capacity:
-                self.rows.append(int(row))
-            elif (slot := self._keeping.integers(self.arrived)) < self.capacity:
-                self.rows[slot] = int(row)
+        arriving: list[int] = rows.tolist() if isinstance(rows, np.ndarray) else [int(row) for row in rows]
+        room = max(self.capacity - len(self.rows), 0)
+        self.rows += arriving[:room]
+        numbers = np.arange(self.arrived + room, self.arrived + len(arriving)) + 1  # of those that find it full
+        for row, slot in zip(arriving[room:], self._keeping.integers(numbers).tolist(), strict=True):
+            if slot < self.capacity:
+                self.rows[slot] = row
+        self.arrived += len(arriving)
 
     def sample(self, count: int) -> np.ndarray:
         """`count` different rows, drawn afresh, or all of them if there are fewer."""
         self.largest_draw = max(self.largest_draw, count)
         slots = self._reading.choice(len(self), min(count, len(self)), replace=False)
-        return np.array([self.rows[slot] for slot in slots], dtype=int)
+        return np.array([self.rows[slot] for slot in slots.tolist()], dtype=int)
 
 
 class ByRow[Value](dict[int, Value]):

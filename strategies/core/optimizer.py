@@ -1,4 +1,4 @@
-"""Torch's fused Adam for channels-last weights, and keeping an optimiser in step with a model that changes."""
+"""Torch's optimisers with less overhead, and keeping one in step with a model that changes."""
 
 from collections.abc import Mapping
 from functools import partial
@@ -9,8 +9,35 @@ from typing import Any
 import torch
 from torch import Tensor
 
+# Torch wraps a class's `step` in a call of the optimiser's hooks, which must run only once.
+_SGD_STEP = torch.optim.SGD.step.__wrapped__ if hasattr(torch.optim.SGD.step, "hooked") else torch.optim.SGD.step  # type: ignore[attr-defined]
 
-class Adam(torch.optim.Adam):
+
+class _QuickToClear(torch.optim.Optimizer):
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        """Torch's own spends longer on its wrappers than a small network does on a layer."""
+        if not set_to_none:
+            super().zero_grad(set_to_none)
+            return
+        for group in self.param_groups:
+            for parameter in group["params"]:
+                parameter.grad = None
+
+
+class SGD(_QuickToClear, torch.optim.SGD):
+    def step(self, closure: Any = None) -> Any:
+        """Without momentum or decay, a step is one call for each group."""
+        options = ("momentum", "weight_decay", "maximize", "differentiable")
+        if closure or any(group[option] for group in self.param_groups for option in options):
+            return _SGD_STEP(self, closure)
+        with torch.no_grad():
+            for group in self.param_groups:
+                if weights := [weight for weight in group["params"] if weight.grad is not None]:
+                    torch._foreach_add_(weights, [weight.grad for weight in weights], alpha=-float(group["lr"]))
+        return None
+
+
+class Adam(_QuickToClear, torch.optim.Adam):
     """Hands the fused kernel each tensor in its parameter's memory order.
 
     On a CPU the kernel pairs elements by address, so a gradient that a plugin has assigned in another layout would be

@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from colorfast.settings import Positive, Rate, Share, Strength, setting
-from colorfast.strategies.core.optimizer import Adam, AdamW
+from colorfast.strategies.core.optimizer import SGD, Adam, AdamW
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,7 +32,7 @@ class TrainerSettings:
 
     def make_optimizer(self, parameters: Iterable[nn.Parameter]) -> torch.optim.Optimizer:
         if self.optimizer == "sgd":
-            return torch.optim.SGD(parameters, self.lr, self.momentum or 0, weight_decay=self.weight_decay)
+            return SGD(parameters, self.lr, self.momentum or 0, weight_decay=self.weight_decay)
         betas = (0.9 if self.momentum is None else self.momentum, 0.999)
         kind = Adam if self.optimizer == "adam" else AdamW
         return kind(parameters, self.lr, betas, weight_decay=self.weight_decay, fused=True)

@@ -117,7 +117,7 @@ def test_a_table_sorts_and_saves_what_is_on_the_screen(page, shared_records, sec
     scores = [row[1][:4] for row in cells(block.locator("table"))]
     assert scores == ["10.0", "20.0", "26.7", "30.3", "67.0", "91.0", "n/a"]
     table.rows.sort(key=lambda row: (row.cells[1].text == "n/a", row.cells[1].text))
-    keys = ["strategy", "test", "forgetting", "anytime", "seeds", "train_seconds", "memory_bytes"]
+    keys = ["strategy", "test", "forgetting", "anytime", "seeds", "train_seconds", "train_flops", "memory_bytes"]
     assert saved(block, "Save LaTeX")[1] == table.latex([table.keys.index(key) for key in keys])
 
 

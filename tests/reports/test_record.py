@@ -168,7 +168,8 @@ def test_format_1_pools_within_a_release_and_ranks_beside_format_2(format_1, tmp
         "er (colorfast 0.2.0)": {2},
         "er (colorfast 0.3.0)": {0},
     }
-    assert run_table(load_run(tmp_path / "3")).replace(f"{tmp_path}/3", str(run.folder)) == run_table(run)
+    newer = run_table(load_run(tmp_path / "3")).replace(f"{tmp_path}/3", str(run.folder))
+    assert [line for line in newer.splitlines() if "harmonic mean" not in line] == run_table(run).splitlines()
 
 
 def test_the_terminal_table_holds_the_runs_numbers_and_its_warnings(records, format_1):

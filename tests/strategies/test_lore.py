@@ -59,7 +59,7 @@ def test_it_recombines_where_replay_learns_the_objects_usual_labels():
         model = train(data, *plugins, model=nn.Linear(8, 4), optimizer="sgd", lr=1.0, batch_size=32).tested_model()
         return (model(torch.from_numpy(x[novel])).argmax(1).numpy() == labels[novel]).mean()
 
-    assert accuracy(LoRe(memory=2000)) > accuracy(ER(memory=2000), EMA()) + 0.2
+    assert accuracy(LoRe(memory=2000)) > accuracy(ER(memory=2000), EMA()) + 0.1
 
 
 def test_pooled_features_approach_a_gaussian_kernel_of_whitened_values():

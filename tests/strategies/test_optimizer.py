@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from colorfast.strategies.core.optimizer import Adam
+from colorfast.strategies.core.optimizer import SGD, Adam
 
 LAYOUTS = [torch.contiguous_format, torch.channels_last]
 
@@ -18,3 +18,18 @@ def test_it_is_plain_adam_in_any_layout(of_weight, of_gradient):
         for optimizer in optimizers:
             optimizer.step()
     torch.testing.assert_close(ours, plain)
+
+
+@pytest.mark.parametrize("options", [{}, {"momentum": 0.9}, {"weight_decay": 0.1}])
+def test_sgd_takes_torchs_steps_and_calls_each_hook_once(options):
+    weights, calls = [], []
+    for kind in (torch.optim.SGD, SGD):
+        weight, unused = torch.ones(3, requires_grad=True), torch.ones(1, requires_grad=True)
+        optimizer = kind([weight, unused], 0.1, **options)
+        optimizer.register_step_post_hook(lambda optimizer, *_: calls.append(type(optimizer)))
+        for _ in range(3):
+            optimizer.zero_grad()
+            (weight * torch.arange(3)).square().sum().backward()
+            optimizer.step()
+        weights.append(torch.cat([weight, unused]))
+    assert torch.equal(*weights) and calls.count(SGD) == 3

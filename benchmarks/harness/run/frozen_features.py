@@ -1,11 +1,10 @@
-"""A small classifier over a network's frozen features, which are computed once for all runs."""
+"""Runs over a frozen network's stored features: a small trained classifier, or a closed-form one."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from hashlib import sha256
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,31 +13,22 @@ from torch import nn
 from colorfast.benchmarks.data.glove import USUAL_WIDTH, name_vectors
 from colorfast.benchmarks.harness.plan.feature_settings import HeadSettings, glove_path
 from colorfast.benchmarks.harness.run.context import RunContext
-from colorfast.benchmarks.harness.run.folders import cached_folder
-from colorfast.benchmarks.harness.run.model_file import write_backbone
+from colorfast.benchmarks.harness.run.feature_store import CHECKPOINTS, stored_features
+from colorfast.benchmarks.harness.run.learner import Prepared
 from colorfast.benchmarks.harness.run.networks import build_network
 from colorfast.benchmarks.harness.train.evaluation import EvaluationSettings
 from colorfast.benchmarks.harness.train.phase import Learner
 from colorfast.benchmarks.harness.train.recorder import Recorder
-from colorfast.benchmarks.scenarios.base import Scenario
 from colorfast.benchmarks.scenarios.scenario_data import ScenarioData, joined
-from colorfast.code_digest import text_digest
-from colorfast.devices import to_device
-from colorfast.home import home
 from colorfast.models.classifier import Classifier
 from colorfast.models.conditioned import ConditionedHead, Embeddings
-from colorfast.models.inference import fold_for_inference
+from colorfast.models.inference import Frozen
 from colorfast.models.last_layer import BeforeLastLayer
-from colorfast.progress import progress_bar
-from colorfast.reports.record import BACKBONE, CHECKPOINT
-from colorfast.runtime import seed_globals
+from colorfast.models.probe import Probe
 from colorfast.seeding import generator, torch_seed
-from colorfast.settings import build, declared, resolve
-from colorfast.storage import write_in_chunks
+from colorfast.settings import build, resolve
+from colorfast.strategies.core.augmentation import transform_names
 from colorfast.strategies.core.recipe import TrainerSettings
-
-_BATCH = 64
-_FEATURES = "features.bin"
 
 
 def head_over_features(context: RunContext, data: ScenarioData) -> tuple[ScenarioData, nn.Module, dict[str, Any], Path]:
@@ -51,18 +41,34 @@ def head_over_features(context: RunContext, data: ScenarioData) -> tuple[Scenari
         counts = ", ".join(f"{count} with {kind}" for kind, count in coverage.items())
         context.say(f"Object names in GloVe: {counts}.")
 
-    # Every row that some set could hold, so that tests and validation share the features.
-    rows = np.flatnonzero(data.examples.groups >= 0)
-    store = _feature_store(context, data, rows, settings.feature_epochs)
-    features = np.asarray(np.memmap(store / _FEATURES, np.float32, "r").reshape(len(rows), -1))
-    place = np.zeros(len(data.examples), int)
-    place[rows] = np.arange(len(rows))
-    examples = replace(data.examples, inputs=partial(_read, features, place), bytes_each=features[0].nbytes + 2)
+    oracle = None
+    if plan.features == "offline":  # the network is first trained as `offline` would be by default
+        usual = resolve([TrainerSettings], {}, plan.experiment.scenario.kind.defaults_on(plan.data))
+        oracle = replace(build(TrainerSettings, usual), epochs=settings.feature_epochs)
+    stream = np.sort(joined(data.experiences))
+    variant = oracle and (oracle, sha256(stream.tobytes()).hexdigest())
+    stored = stored_features(context, data, partial(_backbone, data, stream, oracle), module=__name__, variant=variant)
 
     torch.manual_seed(torch_seed(plan.seed, "head"))
-    classes = len(examples.label_names)
-    head = ConditionedHead(embeddings, features=features.shape[1], hidden=settings.hidden, classes=classes)
-    return replace(data, examples=examples), head, {"glove_coverage": coverage}, store / BACKBONE
+    classes = len(data.examples.label_names)
+    head = ConditionedHead(embeddings, features=stored.width, hidden=settings.hidden, classes=classes)
+    return replace(data, examples=stored.examples), head, {"glove_coverage": coverage}, stored.backbone
+
+
+def without_fixed_trunk(context: RunContext, prepared: Prepared) -> tuple[Prepared, Path | None]:
+    """If a closed-form strategy's trunk is sure to give every run the same features, stored ones take its place.
+
+    Returns the trunk's file too.
+    """
+    plan, probe = context.plan, prepared.learner.model
+    is_ours = all(part.is_built_in for part in plan.experiment.parts)
+    if not is_ours or not isinstance(probe, Probe) or not isinstance(trunk := probe.trunk.fixed, Classifier):
+        return prepared, None
+    if plan.settings["weights"] == "random" or transform_names(plan.stream_settings().augment):
+        return prepared, None
+    stored = stored_features(context, prepared.data, lambda *_: trunk, module=__name__, variant=repr(trunk))
+    probe.trunk = Frozen(nn.Identity())
+    return prepared._replace(data=replace(prepared.data, examples=stored.examples)), stored.backbone
 
 
 def _embeddings(settings: HeadSettings, names: list[str], seed: int) -> tuple[Embeddings, dict[str, int] | None]:
@@ -76,64 +82,21 @@ def _embeddings(settings: HeadSettings, names: list[str], seed: int) -> tuple[Em
     return Embeddings(torch.from_numpy(vectors), torch.from_numpy(found)), counts
 
 
-def _feature_store(context: RunContext, data: ScenarioData, rows: np.ndarray, epochs: int) -> Path:
-    """One network serves every seed. For an oracle, it is first trained as `offline` would be by default."""
-    plan = context.plan
-    experiment = plan.experiment
-    scenario = experiment.scenario
-    stream = np.sort(joined(data.experiences))
-    oracle = None
-    if plan.features == "offline":
-        usual = resolve([TrainerSettings], {}, scenario.kind.defaults_on(plan.data))
-        oracle = replace(build(TrainerSettings, usual), epochs=epochs)
-    code = experiment.digests_of(__name__, [experiment.scenario_code, experiment.model_code])
-    identity = [
-        code,
-        experiment.model.name,
-        plan.compared(experiment.model),
-        plan.compared(scenario, without=[*declared(Scenario), *(scenario.kind.split_settings() or ())]),
-        data.data["fingerprint"],
-        oracle,
-        sha256(rows.tobytes() + (stream.tobytes() if oracle else b"")).hexdigest(),
-        sorted(context.inputs.digests.items()),
-    ]
-
-    def fill(context: RunContext, folder: Path) -> None:
-        context.say(f"Loading {experiment.model.name}.")
-        network = build_network(plan, data, seed=0)
-        if oracle:
-            untested = replace(
-                data, experiences=[generator(0, "arrange").permutation(stream)], test_sets={"": rows[:0]}
-            )
-            options: dict[str, Any] = {"evaluation": EvaluationSettings(), "seed": 0, "codes": [experiment.model_code]}
-            (folder / "oracle").mkdir(exist_ok=True)
-            unrecorded = replace(context, recorder=Recorder())
-            phase = unrecorded.phase("Oracle", untested, folder / "oracle", settings=oracle, **options)
-            network = phase.train(Learner(network)).trainer.model
-        _extract(context, network, data, rows, folder / _FEATURES)
-        (folder / "oracle" / CHECKPOINT).unlink(missing_ok=True)
-
-    return cached_folder(context, home() / "stores" / f"frozen-features-{text_digest(repr(identity))}", fill, code)
-
-
-@torch.no_grad()
-def _extract(context: RunContext, network: nn.Module, data: ScenarioData, rows: np.ndarray, path: Path) -> None:
-    if isinstance(network, Classifier):
-        network.network.reset_classifier(0)
-    else:
-        network = BeforeLastLayer(network)
-    network.zero_grad()
-    write_backbone(path.with_name(BACKBONE), network.eval())
-    fold_for_inference(network.to(context.device).eval())
-
-    def write(chunk: Sequence[int], file: BinaryIO) -> None:
-        seed_globals(chunk[0], "features")  # a scenario's inputs may be random
-        features = network(data.examples.inputs(np.array(chunk), context.device))
-        file.write(features.float().cpu().numpy().tobytes())
-
-    with progress_bar("Features", len(rows), "examples", shown=context.progress) as bar:
-        list(write_in_chunks(path, rows.tolist(), _BATCH, write, bar))
-
-
-def _read(features: np.ndarray, place: np.ndarray, rows: np.ndarray, device: torch.device) -> torch.Tensor:
-    return to_device(features[place[rows]], device)
+def _backbone(
+    data: ScenarioData, stream: np.ndarray, oracle: TrainerSettings | None, context: RunContext, folder: Path
+) -> nn.Module:
+    """One network serves every seed."""
+    experiment = context.plan.experiment
+    context.say(f"Loading {experiment.model.name}.")
+    network = build_network(context.plan, data, seed=0)
+    if oracle:
+        untested = replace(data, experiences=[generator(0, "arrange").permutation(stream)], test_sets={"": stream[:0]})
+        options: dict[str, Any] = {"evaluation": EvaluationSettings(), "seed": 0, "codes": [experiment.model_code]}
+        (folder / CHECKPOINTS).mkdir(exist_ok=True)
+        unrecorded = replace(context, recorder=Recorder())
+        phase = unrecorded.phase("Oracle", untested, folder / CHECKPOINTS, settings=oracle, **options)
+        network = phase.train(Learner(network)).trainer.model
+    if not isinstance(network, Classifier):
+        return BeforeLastLayer(network)
+    network.network.reset_classifier(0)
+    return network

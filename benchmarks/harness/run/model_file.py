@@ -10,6 +10,7 @@ from torch import nn
 
 from colorfast.benchmarks.harness.plan.experiment import Experiment
 from colorfast.benchmarks.harness.plan.plan import Plan
+from colorfast.benchmarks.harness.run.learner import Prepared
 from colorfast.benchmarks.harness.train.evaluation import Evaluator
 from colorfast.benchmarks.harness.train.packed_model import PackedModel, pack
 from colorfast.benchmarks.harness.train.signed_file import SignedWriter
@@ -32,16 +33,23 @@ class ModelFile:
     scenario_settings: dict[str, Any]
     has_users_model: bool
     is_conditioned: bool  # whether x is a `Conditioned`
+    has_backbone: bool  # whether `model` takes the features of the network in the run's other file
 
 
 def write_model_file(
-    path: Path, plan: Plan, scenario: Scenario, data: ScenarioData, evaluator: Evaluator, is_told_conditions: bool
+    path: Path,
+    plan: Plan,
+    scenario: Scenario,
+    data: ScenarioData,
+    evaluator: Evaluator,
+    prepared: Prepared,
+    has_backbone: bool,
 ) -> None:
     """`data` is as the scenario loaded it."""
     part = plan.experiment.scenario
     trained = data.early(plan.settings["stream_share"])
     learned = Learned.from_data(
-        trained, scenario.condition_names(data) if is_told_conditions else (), scenario.reader(data)
+        trained, scenario.condition_names(data) if prepared.is_told_conditions else (), scenario.reader(data)
     )
     paths, sources = user_sources(plan.experiment)
     has_bytecode = any(item.__module__ == "__main__" for code in plan.experiment.codes for item in code.functions)
@@ -56,6 +64,7 @@ def write_model_file(
         scenario_settings=plan.values_of(part),
         has_users_model=not plan.experiment.model.is_built_in,
         is_conditioned=plan.is_conditioned,
+        has_backbone=has_backbone,
     )
     SignedWriter(path).finish(content)
 

@@ -21,7 +21,7 @@ from colorfast.benchmarks.harness.plan.experiment import Choices, ModelChoice, S
 from colorfast.benchmarks.harness.plan.plan import Plan, make_plan
 from colorfast.benchmarks.harness.run.context import RunContext
 from colorfast.benchmarks.harness.run.folders import changes_since_earlier, claim, identity_of, run_folder
-from colorfast.benchmarks.harness.run.frozen_features import head_over_features
+from colorfast.benchmarks.harness.run.frozen_features import head_over_features, without_fixed_trunk
 from colorfast.benchmarks.harness.run.learner import prepare
 from colorfast.benchmarks.harness.run.model_file import write_model_file
 from colorfast.benchmarks.harness.run.networks import build_network
@@ -174,6 +174,8 @@ def _start(context: RunContext, scenario: Scenario, data: ScenarioData, header: 
                 data, model, notes, backbone = head_over_features(context, data)
                 header = header | notes
             prepared = prepare(context, data.early(plan.settings["stream_share"]), model)
+            if not backbone:
+                prepared, backbone = without_fixed_trunk(context, prepared)
             phase = context.phase(
                 STREAM_PHASE,
                 prepared.data,
@@ -194,7 +196,7 @@ def _start(context: RunContext, scenario: Scenario, data: ScenarioData, header: 
             if backbone:
                 shutil.copyfile(backbone, folder / record.BACKBONE)
             write_model_file(
-                folder / record.MODEL, plan, scenario, loaded, trained.evaluator, prepared.is_told_conditions
+                folder / record.MODEL, plan, scenario, loaded, trained.evaluator, prepared, backbone is not None
             )
             save_finished(context, scenario, prepared, trained, header, folder)
     except (Exception, SystemExit) as error:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from colorfast.benchmarks.harness.train.access import AccessLog
 from colorfast.benchmarks.harness.train.evaluation import Evaluator
@@ -32,6 +32,17 @@ class CostSettings:
         return float("inf") if self.budget_mb is None else 1e6 * self.budget_mb
 
 
+class Bill(NamedTuple):
+    bytes: int
+    rows: int
+
+
+def billed(kept: Kept, access: AccessLog) -> Bill:
+    """A stored row costs its example's bytes, whether it was found or only seen to be read again."""
+    rows = max(len(kept.rows), access.stored_rows())
+    return Bill(kept.bytes + rows * access.examples.bytes_each, rows)
+
+
 class ByteMeter(Observer):
     """The most that the strategy has kept: after its first steps, at each tenth of the stream, and at the end."""
 
@@ -52,8 +63,7 @@ class ByteMeter(Observer):
 
     def measure(self) -> None:
         kept = self.kept()
-        rows = max(len(kept.rows), self.access.stored_rows())
-        size = kept.bytes + rows * self.access.examples.bytes_each
+        size, rows = billed(kept, self.access)
         self.most_bytes, self.most_rows = max(self.most_bytes, size), max(self.most_rows, rows)
         self.has_inputs |= kept.has_inputs
         if size > self.costs.budget_bytes:

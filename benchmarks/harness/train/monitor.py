@@ -3,7 +3,6 @@
 from time import perf_counter
 from typing import Any
 
-import torch
 from torch import Tensor
 from tqdm import tqdm
 
@@ -43,9 +42,13 @@ class Monitor(Observer):
 
     def step_ended(self) -> None:
         loss = self.trainer.loss
-        self._loss_sum = self._loss_sum + (loss.detach() if isinstance(loss, Tensor) else loss)
+        if isinstance(loss, Tensor):
+            loss = loss.item() if loss.is_cpu else loss.detach()
+        self._loss_sum = self._loss_sum + loss
         self._batches += 1
-        self.collect()
+        has_news = len(self.trainer.logged) > self._logged_taken or len(self.evaluator.points) > self._points_taken
+        if has_news or self._batches >= self._window or perf_counter() - self._written_at >= _SECONDS_BETWEEN_WRITES:
+            self.collect()
 
     def experience_ended(self) -> None:
         self.collect()
@@ -54,7 +57,7 @@ class Monitor(Observer):
         evaluator, logged = self.evaluator, self.trainer.logged
         new = [(position, f"logged/{name}", value) for position, name, value in logged[self._logged_taken :]]
         if self._batches >= self._window or (is_last and self._batches):
-            new.append((evaluator.place, "loss", float(torch.as_tensor(self._loss_sum).sum()) / self._batches))
+            new.append((evaluator.place, "loss", float(self._loss_sum) / self._batches))
             self._loss_sum, self._batches = 0.0, 0
         new += [(place, f"accuracy/{name}", value) for place, name, value in evaluator.points[self._points_taken :]]
         self._points_taken, self._logged_taken = len(evaluator.points), len(logged)

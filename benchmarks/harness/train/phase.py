@@ -3,7 +3,7 @@
 import shutil
 import sys
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from contextlib import closing
+from contextlib import closing, nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -16,7 +16,7 @@ from torch import Tensor, nn
 
 from colorfast.benchmarks.harness.identity.inputs import InputLog, StaleFile
 from colorfast.benchmarks.harness.train.access import STORED, AccessLog
-from colorfast.benchmarks.harness.train.budget import TRIAL_MEMORIES, ByteMeter, CostSettings, fitting_memory
+from colorfast.benchmarks.harness.train.budget import TRIAL_MEMORIES, ByteMeter, CostSettings, billed, fitting_memory
 from colorfast.benchmarks.harness.train.checkpoint import CannotResume, Checkpointer
 from colorfast.benchmarks.harness.train.evaluation import EvaluationSettings, Evaluator
 from colorfast.benchmarks.harness.train.forecast import Forecast, check_resources
@@ -29,10 +29,12 @@ from colorfast.benchmarks.harness.train.testing import Tester
 from colorfast.benchmarks.harness.train.user_state import UserState, global_hooks_restored
 from colorfast.benchmarks.scenarios.scenario_data import ScenarioData, joined
 from colorfast.reports.record import CHECKPOINT, CONFIG, LOCK, PROGRESS, START, TENSORBOARD, WANDB
-from colorfast.runtime import private_randomness, seed_globals
+from colorfast.runtime import for_small_products, private_randomness, seed_globals
 from colorfast.storage import exists
 from colorfast.strategies.core.recipe import TrainerSettings
 from colorfast.strategies.core.trainer import Trainer
+
+_SMALL_STEP = 3_000_000  # weights times examples
 
 
 class Learner(NamedTuple):
@@ -116,8 +118,7 @@ class Phase:
         access, shared, kept = self._set_up(learner)
         seed_globals(self.seed, "trial", self.device)
         access.trainer.train(shared["stream"])
-        found = kept()
-        return found.bytes + max(len(found.rows), access.stored_rows()) * self.data.examples.bytes_each
+        return billed(kept(), access).bytes
 
     def _set_up(self, learner: Learner) -> tuple[AccessLog, dict[Hashable, Any], Callable[[], Kept]]:
         """The trainer behind its log, the objects that are no part of its state, and a measure of what it keeps."""
@@ -157,7 +158,9 @@ class Phase:
         ]
 
         seed_globals(self.seed, self.label.lower(), self.device)
-        with global_hooks_restored(), interruption, closing(monitor), closing(checkpointer):
+        is_small = sum(weight.numel() for weight in trainer.model.parameters()) * self.settings.batch_size < _SMALL_STEP
+        arithmetic = for_small_products() if is_small else nullcontext()
+        with arithmetic, global_hooks_restored(), interruption, closing(monitor), closing(checkpointer):
             if resuming:
                 checkpointer.resume()
                 self.tell(f"Resuming after {trainer.examples_trained:,} examples.")

@@ -119,7 +119,7 @@ def _rebuild(run: record.Run, file: ModelFile, device: torch.device, trust: bool
             f"The model of {run.folder} does not answer as it did in the run. Its weights or colorfast's code have "
             "changed, or it depends on a variable outside the model. Keep such state in the model, and run again."
         )
-    if run.result["identity"]["settings"].get("features", "none") == "none":
+    if not file.has_backbone:
         return network
     if isinstance(backbone := _read(run.folder / record.BACKBONE, trust), str):
         raise UserError(f"The frozen network of {run.folder} could not be saved ({backbone}). {_FALLBACK}")

@@ -1,19 +1,20 @@
-"""A GQA run as a careful user of stock Avalanche and torchvision would write it: the speed baseline.
+"""A run as a careful user of stock Avalanche and torchvision would write it: the speed baseline.
 
     python stock_pipeline.py JOB.json
 
 Stock replay fills its memory only between experiences. So that both sides take the same steps, the memory here is a
-reservoir that follows every step; the template, the loaders and A-GEM's projection are Avalanche's.
+reservoir that follows every step; the template, the loaders, A-GEM's projection and SLDA are Avalanche's.
 """
 
 import json
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from time import perf_counter
 from types import SimpleNamespace
 from typing import Any, Self
 
+import numpy as np
 import torch
 import torchvision
 from avalanche.benchmarks import benchmark_from_datasets
@@ -21,7 +22,8 @@ from avalanche.benchmarks.utils import DataAttribute, TaskAwareSupervisedClassif
 from avalanche.benchmarks.utils.data_attribute import TaskLabels
 from avalanche.core import SupervisedPlugin
 from avalanche.logging import BaseLogger
-from avalanche.training import Naive
+from avalanche.models import SlimResNet18
+from avalanche.training import Naive, StreamingLDA
 from avalanche.training.plugins import AGEMPlugin, EvaluationPlugin
 from PIL import Image
 from safetensors.torch import load_file
@@ -60,6 +62,24 @@ class Crops(torch.utils.data.Dataset):
         return self.transform(image.crop((max(box["x"], 0), max(box["y"], 0), right, bottom))), self.labels[index]
 
 
+class Arrays(torch.utils.data.Dataset):
+    """Images in memory, read as torchvision's MNIST and CIFAR read theirs."""
+
+    def __init__(self, pixels: np.ndarray, labels: Sequence[int], augment: bool) -> None:
+        self.pixels, self.labels = pixels, labels
+        shifts = [transforms.RandomCrop(32, 4, padding_mode="reflect"), transforms.RandomHorizontalFlip()]
+        self.transform = transforms.Compose([*(shifts if augment else ()), transforms.ToTensor()])
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __getitem__(self, index: int) -> tuple[Tensor, int]:
+        return self.transform(Image.fromarray(self.pixels[index])), self.labels[index]
+
+
+type Images = Crops | Arrays
+
+
 class ResNet34(torchvision.models.ResNet):
     """With BatchNorm's statistics frozen."""
 
@@ -73,10 +93,11 @@ class ResNet34(torchvision.models.ResNet):
 class Stream(SupervisedPlugin):
     """Follows the stream: fills the reservoir, and tests along the way."""
 
-    def __init__(self, job: SimpleNamespace, crops: Crops) -> None:
+    def __init__(self, job: SimpleNamespace, trained_on: Images, tested_on: Images) -> None:
         super().__init__()
         self.job = job
-        self.crops = crops
+        self.trained_on, self.tested_on = trained_on, tested_on
+        self.classifier: Callable[[Tensor], Tensor] = nn.Identity()  # after the model
         self.rows = [row for rows in job.experiences for row in rows]
         self.memory: list[int] = []
         self.trained = 0
@@ -86,13 +107,17 @@ class Stream(SupervisedPlugin):
 
     def sample(self) -> list[Tensor]:
         slots = self.reading.choice(len(self.memory), min(self.job.batch_size, len(self.memory)), replace=False)
-        return default_collate([(*self.crops[self.memory[slot]], 0) for slot in slots])
+        return default_collate([(*self.trained_on[self.memory[slot]], 0) for slot in slots])
 
-    @torch.inference_mode()
+    @torch.no_grad()
     def test(self, strategy: Naive, rows: list[int]) -> list[int]:
         self.tested += len(rows)
-        loader = DataLoader(Subset(self.crops, rows), self.job.batch_size, **self.job.loader)
-        return [label for x, _ in loader for label in strategy.model(x.to(strategy.device)).argmax(1).tolist()]
+        loader = DataLoader(Subset(self.tested_on, rows), self.job.eval_batch_size, **self.job.loader)
+        was_training = strategy.model.training
+        strategy.model.eval()
+        logits = [self.classifier(strategy.model(x.to(strategy.device))) for x, _ in loader]
+        strategy.model.train(was_training)
+        return [label for part in logits for label in part.argmax(1).tolist()]
 
     def before_training(self, strategy: Naive, **kwargs: Any) -> None:
         self.test(strategy, self.job.test)
@@ -112,7 +137,8 @@ class Stream(SupervisedPlugin):
             self.predicted = self.test(strategy, self.job.test)
 
     def after_training_exp(self, strategy: Naive, **kwargs: Any) -> None:
-        self.test(strategy, self.job.around[strategy.experience.current_experience])
+        if self.job.eval_groups:
+            self.test(strategy, self.job.around[strategy.experience.current_experience])
 
 
 class Replay(SupervisedPlugin):
@@ -144,10 +170,11 @@ def naive(
     device: str,
     plugins: Sequence[SupervisedPlugin] = (),
     metrics: Sequence[Any] = (),
+    optimizer: str = "adam",
 ) -> Naive:
     return Naive(
         model=model,
-        optimizer=torch.optim.Adam(model.parameters(), lr),
+        optimizer=(torch.optim.Adam if optimizer == "adam" else torch.optim.SGD)(model.parameters(), lr),
         criterion=nn.CrossEntropyLoss(),
         train_mb_size=batch_size,
         eval_mb_size=batch_size,
@@ -157,21 +184,58 @@ def naive(
     )
 
 
-def run(job: SimpleNamespace) -> dict[str, Any]:
-    crops = Crops(job.folder, job.ids, job.labels, job.image_size)
-    model = ResNet34()
-    model.load_state_dict(load_file(job.weights))
-    attributes = [DataAttribute(crops.labels, "targets"), TaskLabels([0] * len(crops))]
-    dataset = TaskAwareSupervisedClassificationDataset([crops], data_attributes=attributes)
-    stream = Stream(job, crops)
-    methods: dict[str, list[SupervisedPlugin]] = {"naive": [], "er": [Replay(stream)], "agem": [Agem(stream)]}
-    plugins = [stream, *methods[job.strategy]]
-    strategy = naive(
-        model.to(job.device).eval(), lr=job.lr, batch_size=job.batch_size, device=job.device, plugins=plugins
+def streaming_lda(model: nn.Module, job: SimpleNamespace, stream: Stream) -> StreamingLDA:
+    model.fc = nn.Identity()
+    strategy = StreamingLDA(
+        slda_model=model.requires_grad_(False),
+        criterion=nn.CrossEntropyLoss(),
+        input_size=512,
+        num_classes=25,
+        train_mb_size=job.batch_size,
+        device=job.device,
+        plugins=[stream],
+        evaluator=EvaluationPlugin(loggers=BaseLogger()),
     )
+    stream.classifier = strategy.predict
+    return strategy
+
+
+def make_model(job: SimpleNamespace) -> nn.Module:
+    if job.model == "mlp":
+        return nn.Sequential(
+            nn.Flatten(), nn.Linear(784, 100), nn.ReLU(), nn.Linear(100, 100), nn.ReLU(), nn.Linear(100, 10)
+        )
+    if job.model == "slim-resnet18":
+        return SlimResNet18(10)
+    model = ResNet34().eval()
+    model.load_state_dict(load_file(job.weights))
+    return model
+
+
+def read_images(job: SimpleNamespace) -> tuple[Images, Images]:
+    """As they are trained on, and as they are tested."""
+    if job.model == "resnet34":
+        crops = Crops(job.folder, job.ids, job.labels, job.image_size)
+        return crops, crops
+    pixels = np.load(job.pixels)
+    return Arrays(pixels, job.labels, job.augment != "none"), Arrays(pixels, job.labels, False)
+
+
+def run(job: SimpleNamespace) -> dict[str, Any]:
+    images, plain_images = read_images(job)
+    model = make_model(job).to(job.device)
+    attributes = [DataAttribute(images.labels, "targets"), TaskLabels([0] * len(images))]
+    dataset = TaskAwareSupervisedClassificationDataset([images], data_attributes=attributes)
+    stream = Stream(job, images, plain_images)
+    if job.strategy == "slda":
+        strategy = streaming_lda(model, job, stream)
+    else:
+        methods: dict[str, list[SupervisedPlugin]] = {"naive": [], "er": [Replay(stream)], "agem": [Agem(stream)]}
+        options = {name: getattr(job, name) for name in ("lr", "batch_size", "device", "optimizer")}
+        strategy = naive(model, plugins=[stream, *methods[job.strategy]], **options)
     benchmark = benchmark_from_datasets(train=[dataset.subset(rows) for rows in job.experiences])
     strategy.train(benchmark.train_stream, shuffle=False, **job.loader)
-    torch.save(model.state_dict(), Path(job.weights).with_suffix(".trained"))
+    torch.save(model.state_dict(), job.saved)
     return {"trained": stream.trained, "tested": stream.tested, "predicted": stream.predicted}
 
 

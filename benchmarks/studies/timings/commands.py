@@ -6,8 +6,18 @@ import shutil
 from pathlib import Path
 
 from colorfast.benchmarks.studies.timings.gqa import photographs
+from colorfast.benchmarks.studies.timings.small_networks import mnist_work
 from colorfast.benchmarks.studies.timings.turns import Options, apart, cli, python, show
 from colorfast.benchmarks.studies.tiny_runs import run_quietly, tiny_plan, write_gqa_world
+
+FIRST_STEP = """
+import os
+from colorfast.strategies import Strategy
+
+class Leave(Strategy):
+    def before_forward(self, trainer):
+        os._exit(0)
+"""
 
 PLAIN_PREPARE = """
 import json, pathlib, sys
@@ -45,12 +55,37 @@ def start(options: Options) -> None:
         show(f"{command}, against importing {libraries}", pairs)
 
 
+def first_step(options: Options) -> None:
+    (plugin := options.folder / "first.py").write_text(FIRST_STEP)
+    mnist = mnist_work(options).data
+    for scenario, data in (("split-mnist", mnist), ("gqa-nonstationary", photographs(options))):
+        words = [
+            "run",
+            "--scenario",
+            scenario,
+            "--data",
+            data,
+            "--strategy",
+            f"er+{plugin}",
+            "--device",
+            options.device,
+        ]
+        pairs = [
+            (
+                python("-c", "import avalanche.training, os; os._exit(0)").seconds,
+                cli(*words, "--out", options.folder / str(turn)),
+            )
+            for turn in range(options.rounds + 1)
+        ]
+        show(f"To the first step of {scenario}, against the import", pairs[1:])  # the first prepares the data
+
+
 def prepare(options: Options) -> None:
     data = photographs(options)
     pairs = []
     for turn in range(options.rounds):
         plain = python("-c", PLAIN_PREPARE, data, options.folder / "crops").seconds
-        empty_home = os.environ | {"COLORFAST_HOME": str(options.folder / str(turn))}
+        empty_home = {"COLORFAST_HOME": str(options.folder / str(turn))}
         pairs.append((plain, cli("data", "prepare", "gqa", "--data", data, env=empty_home)))
     show("data prepare, against a loop that stores the crops", pairs)
 

@@ -4,10 +4,11 @@ The features and words are random, with CLEVR's shapes, its ten questions to an 
 Both sides read from memory and flush denormals.
 """
 
-from collections.abc import Sequence
+import os
 from contextlib import nullcontext
 from types import SimpleNamespace
 from typing import Any
+from unittest.mock import patch
 
 import click
 import numpy as np
@@ -15,23 +16,22 @@ import torch
 from torch import Tensor, nn
 
 from colorfast import runtime
-from colorfast.benchmarks.harness.train.evaluation import EvaluationSettings
 from colorfast.benchmarks.harness.train.testing import answers_of, logits_of
 from colorfast.benchmarks.scenarios.clevr.inputs import QuestionInputs, shuffle_in_groups
 from colorfast.benchmarks.scenarios.clevr.scenarios import Cogent
 from colorfast.benchmarks.scenarios.examples import Examples
-from colorfast.benchmarks.scenarios.scenario_data import FirstPhase, ScenarioData
+from colorfast.benchmarks.scenarios.scenario_data import ScenarioData
 from colorfast.benchmarks.studies.baselines.literal_mac import LiteralMac
 from colorfast.benchmarks.studies.timings.short_runs import Stopwatch, configured
 from colorfast.benchmarks.studies.timings.turns import Options, apart, seconds, show
 from colorfast.hardware import choose_device
 from colorfast.models import MacSettings, Questions, SmacSettings, build_mac, inference_copy
-from colorfast.strategies import STRATEGIES, Naive, Strategy, Trainer, TrainerSettings
+from colorfast.strategies import Trainer, TrainerSettings
 
 SIZES: dict[str, Any] = {"classes": 28, "vocabulary_size": 90, "feature_shape": (1024, 14, 14)}
 IMAGES = 400
 BATCH = 64
-COMPARED = ("naive", "finetune", "er", "agem", "lwf")
+_AVX2 = {"ATEN_CPU_CAPABILITY": "avx2", "ONEDNN_MAX_CPU_ISA": "AVX2", "MKL_ENABLE_INSTRUCTIONS": "AVX2"}
 _DEFAULTS: dict[str, Any] = dict(Cogent.defaults)
 
 type Rates = dict[str, float]  # for each kind of work, the seconds for one question
@@ -81,27 +81,23 @@ class Side:
         self.examples = random_questions(random)
         assert self.examples.images is not None
         self.grouped = shuffle_in_groups(self.examples.images, Cogent.image_group, random)
-        self.ungrouped = shuffle_in_groups(self.examples.images, 1, random)
 
     def rows(self, order: np.ndarray, steps: int) -> np.ndarray:
         return np.resize(order, max(1, round(steps * self.scale)) * BATCH)
 
-    def training(self, rows: np.ndarray, plugin: Strategy) -> float:
-        """After a first phase, which fills any memory and gives any teacher."""
-        first = FirstPhase(self.grouped, self.grouped[:0], "")
+    def training(self, rows: np.ndarray) -> float:
         watch = configured(Stopwatch)
         trainer = Trainer(
             model=self.model,
             examples=self.examples,
             settings=TrainerSettings(lr=1e-4, batch_size=BATCH, clip=10),
-            plugins=[plugin, watch],
+            plugins=[watch],
             seed=0,
             device=self.device,
-            first_phase_rows=first.rows,
         )
         if self.is_literal:
             trainer.optimizer = torch.optim.Adam(self.model.parameters(), 1e-4)
-        data = ScenarioData(examples=self.examples, experiences=[rows], test_sets={}, first_phase=first)
+        data = ScenarioData(examples=self.examples, experiences=[rows], test_sets={})
         trainer.train(data.benchmark.train_stream)
         return watch.each / BATCH
 
@@ -114,7 +110,7 @@ class Side:
         return seconds(predict, self.device) / len(rows)
 
 
-def measure(options: Options, name: str, is_literal: bool, strategies: Sequence[str]) -> tuple[Rates, np.ndarray]:
+def measure(options: Options, name: str, is_literal: bool) -> tuple[Rates, np.ndarray]:
     with nullcontext() if is_literal else runtime.fast_and_repeatable():
         side = Side(options, name, is_literal)
         in_order = np.arange(10 * IMAGES)
@@ -122,45 +118,23 @@ def measure(options: Options, name: str, is_literal: bool, strategies: Sequence[
             logits = inference_copy(side.model)(side.examples.inputs(in_order[:BATCH], side.device)).cpu().numpy()
         more = 1 if is_literal else 8  # so that both sides take about as long
         # Until the heap stops growing:
-        side.training(side.rows(side.grouped[::-1], 1 if is_literal else 3), configured(Naive))
-        rates = {"training": side.training(side.rows(side.grouped, 2 * more), configured(Naive))}
+        side.training(side.rows(side.grouped[::-1], 1 if is_literal else 3))
+        rates = {"training": side.training(side.rows(side.grouped, 2 * more))}
         rates["evaluation"] = side.testing(side.rows(in_order, 2 * more))
-        for strategy in strategies:
-            settings = {"finetune_epochs": 1} if strategy == "finetune" else {}
-            plugin = configured(STRATEGIES[strategy], **settings)
-            rates[strategy] = side.training(side.rows(side.ungrouped, 1 if is_literal else 2), plugin)
     return rates, logits
 
 
-def compare(options: Options, name: str, strategies: Sequence[str] = ()) -> list[tuple[Rates, Rates]]:
-    rounds = []
-    for _ in range(options.rounds):
-        their_rates, their_logits = apart(measure, options, name, True, strategies)
-        our_rates, our_logits = apart(measure, options, name, False, strategies)
-        rounds.append((their_rates, our_rates))
-    difference = np.linalg.norm(their_logits - our_logits) / np.linalg.norm(their_logits)
-    click.echo(f"  The logits differ by {difference:.1e} of their norm.")
-    for work in our_rates:
-        label = f"{name}, {work} in the second phase" if work in strategies else f"{name}, {work}"
-        show(label, [(theirs[work], ours[work]) for theirs, ours in rounds])
-    return rounds
-
-
-def mac(options: Options) -> None:
-    compare(options, "mac")
-
-
-def smac(options: Options) -> None:
-    rounds = compare(options, "smac", COMPARED)
-    pairs = [(_projected(theirs, len(COMPARED)), _projected(ours, 1)) for theirs, ours in rounds]
-    show("Five strategies on the whole of CoGenT, projected", pairs)
-
-
-def _projected(rates: Rates, first_phases: int) -> float:
-    """The comparison would take the literal side months, so it is these rates times the full data's counts."""
-    train_a, validation, tuning, tested = 630_000, 70_000, 30_000, 270_000
-    epochs = _DEFAULTS["epochs"]
-    first = epochs * train_a * rates["training"] + (epochs + 1) * validation * rates["evaluation"]
-    tests = (EvaluationSettings.eval_points + 1) * tested * rates["evaluation"]
-    second = sum(Cogent.finetune_epochs * tuning * rates[strategy] + tests for strategy in COMPARED)
-    return first_phases * first + second
+def compare(name: str, options: Options) -> None:
+    """A processor with AVX-512 is also timed as one with only AVX2."""
+    has_avx512 = choose_device(options.device).type == "cpu" and torch.backends.cpu.get_cpu_capability() == "AVX512"
+    for label, env in ({" with AVX-512": {}, " with AVX2": _AVX2} if has_avx512 else {"": {}}).items():
+        rounds = []
+        with patch.dict(os.environ, env):
+            for _ in range(options.rounds):
+                their_rates, their_logits = apart(measure, options, name, True)
+                our_rates, our_logits = apart(measure, options, name, False)
+                rounds.append((their_rates, our_rates))
+        difference = np.linalg.norm(their_logits - our_logits) / np.linalg.norm(their_logits)
+        click.echo(f"  The logits differ by {difference:.1e} of their norm.")
+        for work in our_rates:
+            show(f"{name}, {work}{label}", [(theirs[work], ours[work]) for theirs, ours in rounds])

@@ -75,7 +75,7 @@ class ShortRun:
             replace(self.data, test_sets={"none": np.empty(0, int)}),
             self.folder,
             settings=self.settings,
-            evaluation=EvaluationSettings(),
+            evaluation=EvaluationSettings(eval_points=1),
             seed=0,
             codes=[experiment.model_code, experiment.strategy_code],
         )
@@ -83,9 +83,11 @@ class ShortRun:
 
 
 @contextmanager
-def short_run(options: Options, scenario: str, strategy: str, **settings: object) -> Iterator[ShortRun]:
+def short_run(
+    options: Options, scenario: str, strategy: str, model_name: str | None = None, **settings: object
+) -> Iterator[ShortRun]:
     """No first phase is trained, and the strategy does not arrange the stream."""
-    plan = make_plan(Choices(scenario, None, strategy), "builtin", 0, settings)
+    plan = make_plan(Choices(scenario, model_name, strategy), "builtin", 0, settings)
     experiment = plan.experiment
     device = choose_device(options.device)
     with experiment.modules.active(), InputLog(experiment.codes, plan.settings) as inputs:

@@ -1,5 +1,6 @@
 """Timing two sides in turns, so that a machine's slow spells fall on both."""
 
+import os
 import statistics
 import subprocess
 import sys
@@ -23,6 +24,7 @@ class Options(NamedTuple):
 
     folder: Path
     data: str
+    mnist: str | None
     device: str
     rounds: int
     scale: float
@@ -44,8 +46,9 @@ def seconds(work: Callable[[], object], device: torch.device = CPU) -> float:
 
 
 def python(*arguments: object, env: Mapping[str, str] | None = None) -> Finished:
-    started = perf_counter()
-    done = subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True, env=env)
+    """`env` is added to this process's environment."""
+    command, started = [sys.executable, *map(str, arguments)], perf_counter()
+    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | dict(env or {}))
     if done.returncode:
         raise click.ClickException(f"A timed command failed:\n{done.stderr}")
     return Finished(perf_counter() - started, done.stdout)

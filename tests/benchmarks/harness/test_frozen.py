@@ -5,6 +5,7 @@ from safetensors.torch import load_file
 
 from colorfast.errors import UserError
 from colorfast.models import ClassifierSettings, build_classifier
+from colorfast.strategies import STRATEGIES
 from support import TINY_MODEL, assert_answers_as_recorded, tiny_run, tiny_scenario
 
 
@@ -53,3 +54,21 @@ def test_glove_starts_the_embeddings_is_counted_and_is_part_of_the_run(world, tm
     assert tiny_run(world, tmp_path, "hypernet", glove=glove).folder != run.folder
     with pytest.raises(UserError, match="not a file"):
         tiny_run(world, tmp_path, "hypernet", glove="nowhere.txt")
+
+
+@pytest.mark.parametrize("strategy", ["ncm", "slda"])
+def test_closed_form_runs_share_stored_features_and_equal_those_that_do_not(world, tmp_path, own_home, strategy):
+    start = tiny_run(world, tmp_path).folder
+    runs = [tiny_run(world, tmp_path, strategy, seed=seed, weights=start, stage="last") for seed in (0, 1)]
+    assert len(stores(own_home)) == 1
+    assert_answers_as_recorded(runs[1], world)
+
+    kind = type("Own", (STRATEGIES[strategy],), {"__module__": __name__})  # a user's class gets the images
+    plain = tiny_run(world, tmp_path, kind, seed=1, weights=start, stage="last")
+    np.testing.assert_allclose(runs[1].logits, plain.logits, atol=1e-3, rtol=1e-3)
+    assert runs[1].result["cost"]["train_flops"] == plain.result["cost"]["train_flops"]
+
+    tiny_run(world, tmp_path, strategy, weights=start, stage="layer2")
+    tiny_run(world, tmp_path, strategy, weights=start, stage="last", image_size=24)
+    tiny_run(world, tmp_path, strategy, weights=start, stage="last", augment="flip")
+    assert len(stores(own_home)) == 3

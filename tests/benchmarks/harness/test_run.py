@@ -48,6 +48,7 @@ def test_the_record(er_run, world):
     files = {"result.json", "counts.csv", "predictions.csv", "weights.safetensors", "strategy.pt", "examples.json"}
     assert {path.name for path in er_run.folder.iterdir()} == files | {
         "logits.npy",
+        "calibrated.csv",
         "model.pt",
         "config.toml",
         "progress.csv",
@@ -115,8 +116,8 @@ def test_evaluation_does_not_change_the_result(world, tmp_path, strategy):
     rare, often = (tiny_run(world, tmp_path, strategy, eval_points=points) for points in (1, 1000))
     torch.testing.assert_close(weights(rare), weights(often), rtol=0, atol=0)
     assert len(rare.curves) == 2 < len(often.curves)
-    # Anytime accuracy and the best accuracy are taken over the evaluation points, by definition.
-    for name in rare.metrics.keys() - {"anytime", "forgetting"}:
+    # Anytime accuracy and the best and worst accuracies are taken over the evaluation points, by definition.
+    for name in rare.metrics.keys() - {"anytime", "forgetting", "worst_case"}:
         assert rare.metrics[name] == often.metrics[name]
 
 
