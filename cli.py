@@ -3,9 +3,7 @@
 import gc
 import shlex
 import sys
-from collections.abc import Callable, Sequence
-from functools import reduce
-from itertools import accumulate, pairwise
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -13,6 +11,26 @@ import click
 from click.core import ParameterSource
 
 import colorfast
+from colorfast.cli_options import (
+    STRATEGY_SPEC,
+    config_option,
+    data_option,
+    device_option,
+    grid_options,
+    model_option,
+    name_argument,
+    out_option,
+    parse_settings,
+    resource_options,
+    scenario_option,
+    seeds_option,
+    settings_option,
+    single_option,
+    table_option,
+    tracker_options,
+    trials_option,
+    trust_option,
+)
 from colorfast.errors import USER_CODE_NOTE, UserError
 from colorfast.process import exit_at_once
 
@@ -63,100 +81,6 @@ def load(name: str) -> Any:
         gc.enable()
 
 
-def _parse_settings(context: click.Context, option: click.Parameter, pairs: Sequence[str]) -> dict[str, str]:
-    settings: dict[str, str] = {}
-    for pair in pairs:
-        name, equals, value = (part.strip() for part in pair.partition("="))
-        if not equals:
-            raise click.BadParameter(f"{pair!r} is not KEY=VALUE, as in lr=1e-4.")
-        if settings.setdefault(name, value) != value:
-            raise click.BadParameter(f"{name} is given twice, with different values. Keep one.")
-    return settings
-
-
-def _parse_grid(context: click.Context, option: click.Parameter, pairs: Sequence[str]) -> dict[str, list[str]]:
-    """Commas separate the values to try, except inside brackets."""
-    grid = {}
-    for name, text in _parse_settings(context, option, pairs).items():
-        depths = accumulate((character in "([") - (character in ")]") for character in text)
-        cuts = [index for index, depth in enumerate(depths) if text[index] == "," and not depth]
-        grid[name] = [text[start + 1 : end].strip() for start, end in pairwise([-1, *cuts, len(text)])]
-    return grid
-
-
-def _options(*decorators: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    return lambda command: reduce(lambda decorated, decorator: decorator(decorated), reversed(decorators), command)
-
-
-def _only_one(context: click.Context, option: click.Parameter, values: Sequence[str]) -> str | None:
-    """Click would keep the last of several values, and drop the others without a word."""
-    if len(set(values)) > 1:
-        raise click.BadParameter(f"it is given {len(values)} times, and takes one value. Use one command for each.")
-    return values[0] if values else None
-
-
-def _single_option(*names: str, default: object = None, **options: Any) -> Callable[[Any], Any]:
-    defaults: dict[str, Any] = {} if default is None else {"default": [default], "show_default": str(default)}
-    return click.option(*names, multiple=True, callback=_only_one, **defaults, **options)
-
-
-_SPEC = "A name from `list`, file.py:Name or package.module:Name."
-_STRATEGY_SPEC = f"{_SPEC} Join several by +."
-scenario_option = _single_option("--scenario", metavar="SPEC", help=_SPEC)
-model_option = _single_option("--model", metavar="SPEC", help=f"{_SPEC} Or any timm name. Default: the scenario's.")
-data_option = click.option(
-    "--data",
-    multiple=True,
-    metavar="PATH|builtin",
-    help="A folder, a zip or a table; repeat it for several. Default: the prepared data, else builtin.",
-)
-device_option = _single_option("--device", default="auto", metavar="D", help="auto, cpu, cuda, cuda:N or mps.")
-out_option = _single_option("--out", default="runs", metavar="DIR", help="Where run folders go.")
-config_option = _single_option("--config", metavar="FILE", help="A TOML file with these options. Those given here win.")
-tracker_options = _options(
-    click.option("--tensorboard", is_flag=True, help="Write the curves for TensorBoard, into the run's folder."),
-    _single_option("--wandb", metavar="PROJECT", help="Send the curves to this Weights & Biases project."),
-)
-trials_option = _single_option("--trials", default=8, type=int, metavar="N", help="Settings tried for each strategy.")
-trust_option = click.option("--trust", is_flag=True, help="Load a folder that someone else made, and so run its code.")
-table_option = _single_option("--out", metavar="FILE", help="Also write each answer to this CSV file.")
-name_argument = click.argument(
-    "name", required=False, metavar="[gqa|clevr|cogent|mnist|cifar10|cifar100|attributes|classes]"
-)
-settings_option = click.option(
-    "--set",
-    "settings",
-    multiple=True,
-    metavar="KEY=VALUE",
-    callback=_parse_settings,
-    help="Change a setting; repeat it for several. `list` shows them all.",
-)
-grid_options = _options(
-    config_option,
-    scenario_option,
-    click.option("--strategy", "strategies", multiple=True, metavar="SPEC", help=f"{_STRATEGY_SPEC} Repeat it."),
-    model_option,
-    data_option,
-    click.option(
-        "--set",
-        "settings",
-        multiple=True,
-        metavar="KEY=A,B,C",
-        callback=_parse_grid,
-        help="The values to try, for the strategies that have the setting; repeat it for several.",
-    ),
-)
-resource_options = _options(
-    device_option,
-    _single_option("--workers", type=int, metavar="N", help="Runs at once. Default: one to a GPU, or to a core."),
-    _single_option("--threads", type=int, metavar="N", help="For each run. Default: the cores shared out; on Ray, 1."),
-    _single_option("--ray", metavar="ADDRESS", help="Run on this Ray cluster, such as auto or HOST:6379."),
-    tracker_options,
-    click.option("--dry-run", is_flag=True, help="List the runs, and do none."),
-    out_option,
-)
-
-
 def _with_config(options: dict[str, Any]) -> dict[str, Any]:
     """What is typed comes first, then the config file, then the defaults."""
     context = click.get_current_context()
@@ -167,10 +91,6 @@ def _with_config(options: dict[str, Any]) -> dict[str, Any]:
         if option.name in ("scenario", "strategy", "strategies") and not options[option.name]:
             raise click.MissingParameter(ctx=context, param=option)
     return options
-
-
-def seeds_option(default: int) -> Callable[[Any], Any]:
-    return _single_option("--seeds", default=default, type=int, metavar="N", help="Use seeds 0 to N - 1.")
 
 
 @click.group(cls=_Program, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -185,10 +105,10 @@ def main() -> None:
 @main.command()
 @config_option
 @scenario_option
-@_single_option("--strategy", metavar="SPEC", help=_STRATEGY_SPEC)
+@single_option("--strategy", metavar="SPEC", help=STRATEGY_SPEC)
 @model_option
 @data_option
-@_single_option("--seed", default=0, type=int, help="Sets the stream's order and the initial weights.")
+@single_option("--seed", default=0, type=int, help="Sets the stream's order and the initial weights.")
 @settings_option
 @device_option
 @tracker_options
@@ -203,7 +123,7 @@ def run(**options: Any) -> None:
 @main.command()
 @grid_options
 @seeds_option(3)
-@_single_option("--tuned", metavar="FILE", help="Each strategy's settings, as `tune` wrote them.")
+@single_option("--tuned", metavar="FILE", help="Each strategy's settings, as `tune` wrote them.")
 @resource_options
 def sweep(**options: Any) -> None:
     """Run strategies by seeds by settings. Finished runs are skipped."""
@@ -215,7 +135,7 @@ def sweep(**options: Any) -> None:
 @grid_options
 @seeds_option(1)
 @trials_option
-@_single_option("--metric", metavar="NAME", help="What to choose by, such as harmonic_mean. Default: the headline.")
+@single_option("--metric", metavar="NAME", help="What to choose by, such as harmonic_mean. Default: the headline.")
 @resource_options
 def tune(**options: Any) -> None:
     """Choose each strategy's settings on validation data, for `sweep --tuned`."""
@@ -229,10 +149,10 @@ def tune(**options: Any) -> None:
 
 @main.command()
 @grid_options
-@_single_option("--budget-mb", type=float, metavar="MB", help="The most that each strategy may keep. It is required.")
+@single_option("--budget-mb", type=float, metavar="MB", help="The most that each strategy may keep. It is required.")
 @seeds_option(3)
 @trials_option
-@_single_option("--metric", metavar="NAME", help="To tune and rank by. Default: harmonic_mean, or else the headline.")
+@single_option("--metric", metavar="NAME", help="To tune and rank by. Default: harmonic_mean, or else the headline.")
 @resource_options
 def study(**options: Any) -> None:
     """Compare strategies fairly: tune each alike, run the seeds at one budget, and report."""
@@ -306,11 +226,11 @@ def list_runs(folders: Sequence[str]) -> None:
 @main.command()
 @click.argument("run", metavar="RUN")
 @click.argument("images", nargs=-1, required=True, metavar="IMAGE...")
-@_single_option("--question", metavar="TEXT", help="What MAC or S-MAC should answer about each image.")
-@_single_option("--box", metavar="L,T,R,B", help="Use only this part of each image, in pixels.")
-@_single_option("--condition", metavar="NAME", help="The object or condition, for a model that must be told it.")
-@_single_option("--task", type=int, metavar="N", help="The task, for a model with a head for each.")
-@_single_option("--top", default=1, type=int, metavar="N", help="Answers for each image.")
+@single_option("--question", metavar="TEXT", help="What MAC or S-MAC should answer about each image.")
+@single_option("--box", metavar="L,T,R,B", help="Use only this part of each image, in pixels.")
+@single_option("--condition", metavar="NAME", help="The object or condition, for a model that must be told it.")
+@single_option("--task", type=int, metavar="N", help="The task, for a model with a head for each.")
+@single_option("--top", default=1, type=int, metavar="N", help="Answers for each image.")
 @device_option
 @trust_option
 @table_option
@@ -333,7 +253,7 @@ def predict(out: str | None, **options: Any) -> None:
     "settings",
     multiple=True,
     metavar="KEY=VALUE",
-    callback=_parse_settings,
+    callback=parse_settings,
     help="Change a setting of the scenario, such as a column's name.",
 )
 @device_option
@@ -357,7 +277,7 @@ def _write_table(path: str | None, table: Any) -> None:
 
 @main.command()
 @click.argument("folders", nargs=-1, metavar="[DIR]...")
-@_single_option("--unused-days", default=30, type=int, metavar="N", help="Also free caches not used for this long.")
+@single_option("--unused-days", default=30, type=int, metavar="N", help="Also free caches not used for this long.")
 @click.option("--yes", is_flag=True, help="Remove without asking.")
 def clean(folders: Sequence[str], unused_days: int, yes: bool) -> None:
     """Free outdated stores and caches, and the useless checkpoints under each DIR (by default, runs)."""
@@ -374,8 +294,8 @@ def clean(folders: Sequence[str], unused_days: int, yes: bool) -> None:
 
 @main.command("list")
 @click.option("--strategy", "strategies", multiple=True, metavar="SPEC", help="Show only this strategy.")
-@_single_option("--scenario", metavar="SPEC", help="Show only this scenario.")
-@_single_option("--model", metavar="SPEC", help="Show only this model.")
+@single_option("--scenario", metavar="SPEC", help="Show only this scenario.")
+@single_option("--model", metavar="SPEC", help="Show only this model.")
 def list_components(strategies: Sequence[str], **options: Any) -> None:
     """Show scenarios, strategies and models, with their settings."""
     from colorfast.reports.listings import components_table

@@ -10,13 +10,20 @@ from colorfast.benchmarks.studies.timings.small_networks import mnist_work
 from colorfast.benchmarks.studies.timings.turns import Options, apart, cli, python, show
 from colorfast.benchmarks.studies.tiny_runs import run_quietly, tiny_plan, write_gqa_world
 
-FIRST_STEP = """
+# The command line, which leaves as its first step begins.
+TO_FIRST_STEP = """
 import os
-from colorfast.strategies import Strategy
+from colorfast import cli
 
-class Leave(Strategy):
-    def before_forward(self, trainer):
-        os._exit(0)
+def load(name, load=cli.load):
+    function = load(name)
+    from colorfast.strategies import Trainer
+
+    Trainer.forward = lambda trainer: os._exit(0)
+    return function
+
+cli.load = load
+cli.main()
 """
 
 PLAIN_PREPARE = """
@@ -56,27 +63,12 @@ def start(options: Options) -> None:
 
 
 def first_step(options: Options) -> None:
-    (plugin := options.folder / "first.py").write_text(FIRST_STEP)
-    mnist = mnist_work(options).data
-    for scenario, data in (("split-mnist", mnist), ("gqa-nonstationary", photographs(options))):
-        words = [
-            "run",
-            "--scenario",
-            scenario,
-            "--data",
-            data,
-            "--strategy",
-            f"er+{plugin}",
-            "--device",
-            options.device,
-        ]
-        pairs = [
-            (
-                python("-c", "import avalanche.training, os; os._exit(0)").seconds,
-                cli(*words, "--out", options.folder / str(turn)),
-            )
-            for turn in range(options.rounds + 1)
-        ]
+    for scenario, data in (("split-mnist", mnist_work(options).data), ("gqa-nonstationary", photographs(options))):
+        words = ["run", "--scenario", scenario, "--data", data, "--strategy", "er", "--device", options.device]
+        pairs = []
+        for turn in range(options.rounds + 1):
+            plain = python("-c", "import avalanche.training, os; os._exit(0)").seconds
+            pairs.append((plain, python("-c", TO_FIRST_STEP, *words, "--out", options.folder / str(turn)).seconds))
         show(f"To the first step of {scenario}, against the import", pairs[1:])  # the first prepares the data
 
 
