@@ -1,6 +1,7 @@
 """The command line. Each command is a thin call into the Python API, imported late so that --help is quick."""
 
 import gc
+import os
 import shlex
 import sys
 from collections.abc import Sequence
@@ -40,6 +41,7 @@ _WHOLE_PROGRAM = "whole program"
 class _Program(click.Group):
     def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
         """Run as a whole program. At a normal exit, torch would report the objects that `load` froze as leaks."""
+        sys.stderr = sys.stderr or Path(os.devnull).open("w")  # noqa: SIM115  the caller may have closed it
         status: object = 0
         try:
             self.main(*args, obj=_WHOLE_PROGRAM, **kwargs)

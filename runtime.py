@@ -124,13 +124,21 @@ def private_randomness(device: torch.device = CPU) -> Iterator[None]:
 
 
 @contextmanager
-def explaining_compiler() -> Iterator[None]:
+def explaining_failures() -> Iterator[None]:
     try:
         yield
     except ShortenTraceback as error:  # the base of the compiler's failures, such as a missing Triton
         reason = str(getattr(error, "inner_exception", error)).strip().partition("\n")[0]
         raise UserError(
             f"torch.compile failed ({reason}). Install a C++ compiler (for a GPU, Triton), or leave torch_compile out."
+        ) from None
+    except (MemoryError, RuntimeError) as error:
+        # On a CPU, torch has no exception of its own for this.
+        if not isinstance(error, MemoryError | torch.OutOfMemoryError) and "DefaultCPUAllocator" not in str(error):
+            raise
+        reason = str(error).partition("\n")[0] or "MemoryError"
+        raise UserError(
+            f"The run is out of memory ({reason}). Lower batch_size, eval_batch_size or image_size."
         ) from None
 
 

@@ -1,5 +1,10 @@
 """Containers, Slurm jobs and GPUs that cannot be used, as this machine can imitate them."""
 
+import os
+import subprocess
+import sys
+
+import numpy as np
 import psutil
 import pytest
 import torch
@@ -8,6 +13,8 @@ from torch._inductor.exc import TritonMissing
 from colorfast import hardware, runtime
 from colorfast.benchmarks.harness.sweep import execution
 from colorfast.errors import UserError
+from colorfast.strategies import Strategy
+from support import TINY, TINY_MODEL, tiny_run
 
 GB = 2**30
 
@@ -81,7 +88,7 @@ def test_a_gpu_that_auto_passes_over_is_named(monkeypatch):
 
 
 def test_a_missing_triton_is_explained():
-    with pytest.raises(UserError, match="leave torch_compile out"), runtime.explaining_compiler():
+    with pytest.raises(UserError, match="leave torch_compile out"), runtime.explaining_failures():
         raise TritonMissing(None)
 
 
@@ -93,3 +100,27 @@ def test_a_runs_matrix_products_have_full_precision(shape):
         product = left @ right
     exact = left.double() @ right.double()
     assert (product - exact).norm() / exact.norm() < 1e-6
+
+
+@pytest.mark.parametrize("allocate", [torch.empty, np.empty])
+def test_running_out_of_memory_is_explained(world, tmp_path, allocate):
+    class Greedy(Strategy):
+        def before_forward(self, trainer):
+            allocate(2**55)
+
+    with pytest.raises(UserError, match=r"out of memory.*Lower batch_size"):
+        tiny_run(world, tmp_path, Greedy)
+
+
+def test_a_command_works_with_stderr_closed(world, tmp_path):
+    words = ["sweep", "--scenario=gqa-nonstationary", "--strategy=er", f"--model={TINY_MODEL}", "--seeds=1"]
+    words += [f"--data={world}", f"--out={tmp_path}", *(f"--set={name}={value}" for name, value in TINY.items())]
+    done = subprocess.run([sys.executable, "-m", "colorfast.cli", *words], preexec_fn=lambda: os.close(2))
+    assert done.returncode == 0 and len(list(tmp_path.glob("*/result.json"))) == 1
+
+
+def test_enormous_sizes_work_or_are_refused(world, tmp_path):
+    run = tiny_run(world, tmp_path, "er", memory=10**20, eval_batch_size=10**20)
+    assert run.result["cost"]["stored_examples"] == run.result["sizes"]["train"]
+    with pytest.raises(UserError, match="batch_size cannot be"):
+        tiny_run(world, tmp_path, batch_size=10**20)

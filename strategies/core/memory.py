@@ -7,6 +7,7 @@ import numpy as np
 from colorfast.seeding import generator
 
 _STORED_FOR_EACH_STALE = 128
+_SLOTS_AT_ONCE = 512
 
 
 class Reservoir:
@@ -20,6 +21,7 @@ class Reservoir:
         self.rows: list[int] = []
         self.arrived = 0
         self.largest_draw = 0
+        self._slots: dict[int, int] = {}  # by the number of an arrival
         # Two generators, so that what is kept does not depend on how a strategy reads it.
         self._keeping = generator(seed, "reservoir")
         self._reading = generator(seed, "replay")
@@ -30,14 +32,19 @@ class Reservoir:
     def add(self, rows: Iterable[int]) -> None:
         if not self.capacity:
             return
-        arriving: list[int] = rows.tolist() if isinstance(rows, np.ndarray) else [int(row) for row in rows]
-        room = max(self.capacity - len(self.rows), 0)
-        self.rows += arriving[:room]
-        numbers = np.arange(self.arrived + room, self.arrived + len(arriving)) + 1  # of those that find it full
-        for row, slot in zip(arriving[room:], self._keeping.integers(numbers).tolist(), strict=True):
-            if slot < self.capacity:
+        for row in rows.tolist() if isinstance(rows, np.ndarray) else map(int, rows):
+            self.arrived += 1
+            if len(self.rows) < self.capacity:
+                self.rows.append(row)
+            elif (slot := self._draw_slot()) < self.capacity:
                 self.rows[slot] = row
-        self.arrived += len(arriving)
+
+    def _draw_slot(self) -> int:
+        """Uniform below `arrived`. NumPy draws many as quickly as one, and they are the same numbers."""
+        if self.arrived not in self._slots:
+            arrivals = np.arange(self.arrived, self.arrived + _SLOTS_AT_ONCE)
+            self._slots = dict(zip(arrivals.tolist(), self._keeping.integers(arrivals).tolist(), strict=True))
+        return self._slots[self.arrived]
 
     def sample(self, count: int) -> np.ndarray:
         """`count` different rows, drawn afresh, or all of them if there are fewer."""

@@ -3,9 +3,10 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from math import cos, pi
-from typing import Literal
+from typing import Annotated, Literal
 
 import torch
+from msgspec import Meta
 from torch import nn
 
 from colorfast.settings import Positive, Rate, Share, Strength, setting
@@ -17,7 +18,9 @@ class TrainerSettings:
     """How the cross-entropy loss is minimised."""
 
     lr: Rate = setting(5e-5, "The learning rate.")
-    batch_size: Positive = setting(32, "Stream examples in a step. A batch never spans two experiences.")
+    batch_size: Annotated[int, Meta(ge=1, le=10**15)] = setting(
+        32, "Stream examples in a step. A batch never spans two experiences."
+    )
     epochs: Positive = setting(1, "Passes over each experience; in a scenario with a first phase, over that.")
     clip: Rate | None = setting(None, "Limit each element of the gradient to this size, just before the step.")
     optimizer: Literal["adam", "adamw", "sgd"] = setting("adam", "`adam`, `adamw` or `sgd`.")

@@ -165,7 +165,7 @@ def _start(context: RunContext, scenario: Scenario, data: ScenarioData, header: 
     is_training = False
     try:
         (folder / record.CONFIG).write_text(config_text(plan, data.data["paths"]), "utf-8", "backslashreplace")
-        with runtime.explaining_compiler(), context.recorder:
+        with runtime.explaining_failures(), context.recorder:
             loaded, backbone = data, None
             if plan.features == "none":
                 context.say(f"Loading {plan.experiment.model.name}.")
