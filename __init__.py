@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     from colorfast.reports.report import results as results
     from colorfast.settings import setting as setting
 
-__version__ = "0.3.0.dev0"
+__version__ = "0.3.0"
 
 sys.meta_path.insert(0, SourceKeeper())
 

@@ -1,4 +1,4 @@
-"""Two accuracy studies of docs/results.md. They take many minutes, so they are not tests.
+"""The GQA paper's strategies, and the two BatchNorm policies. They take many minutes, so they are not tests.
 
 python -m colorfast.benchmarks.studies.accuracy STUDY [--data PATH] [--model NAME] [--seeds N] [--set KEY=VALUE]...
 """
