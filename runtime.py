@@ -22,6 +22,7 @@ from colorfast.hardware import cores
 from colorfast.seeding import torch_seed
 
 CPU = torch.device("cpu")
+_MKLDNN: Any = torch.backends.mkldnn
 _LIBRARIES = ("avalanche-lib", "numpy", "pandas", "pillow", "timm", "torch", "torchvision")
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from glibc's malloc.h
 
@@ -62,7 +63,7 @@ def fast_and_repeatable(device: torch.device = CPU) -> Iterator[None]:
 @contextmanager
 def for_small_products() -> Iterator[None]:
     """oneDNN takes longer to set up a small matrix product than MKL takes to compute it."""
-    matmul: Any = torch.backends.mkldnn.matmul
+    matmul = _MKLDNN.matmul
     before, matmul.fp32_precision = matmul.fp32_precision, "ieee"
     try:
         yield
@@ -80,7 +81,7 @@ def _is_exact_with_onednn() -> bool:
     has = torch.cpu.get_capabilities()
     if not has.get("avx512_bf16") or has.get("amx_tile") or has.get("avx10_2"):
         return False
-    matmul: Any = torch.backends.mkldnn.matmul
+    matmul = _MKLDNN.matmul
     matmul.fp32_precision = "bf16"
     factor = torch.full((256, 256), 1 + 2**-20, dtype=torch.float32, device=CPU)
     is_exact = torch.equal(factor @ torch.eye(256).to(factor), factor)

@@ -68,7 +68,7 @@ def bfloat16_accuracy(options: Options) -> None:
     work = replace(work, settings={**work.settings, **ONLY_FIRST_AND_LAST_TESTS, "bfloat16": "false,true"})
     _, done = work.ours("sweep", "--strategy", "er", "--seeds", 5)
     for is_halved in (False, True):
-        scores = [100 * run.headline for run in done if run.result["settings"]["bfloat16"] == is_halved]
+        scores = [100 * (run.headline or 0) for run in done if run.result["settings"]["bfloat16"] == is_halved]
         click.echo(f"bfloat16={is_halved}: {statistics.mean(scores):.1f} ± {statistics.stdev(scores):.1f} (sd), %")
 
 
