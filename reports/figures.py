@@ -100,7 +100,7 @@ def calibrated_curves(comparison: Comparison) -> Iterator[Gallery]:
     if series:
         description = comparison.description
         _, *names = next(curve for run in comparison.summaries if (curve := run.run.calibrated_curve) is not None)
-        lowered, raised = (description.test_sets[name].title for name in names)
+        lowered, raised = (description.test_sets[str(name)].title for name in names)
         note = (
             f"Along each curve, a growing bias is added to the labels that an example's {description.nouns.group} "
             "never had in training. Higher and further right is better."
