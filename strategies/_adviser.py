@@ -28,6 +28,11 @@ class Adviser:
         self.losses = sample.new_zeros(len(_BLENDS))
         self.examples = self.solved_at = 0
 
+    @staticmethod
+    def bytes_for(classes: int) -> int:
+        """Those of the sums and the solution, which are nearly all."""
+        return 8 * WIDTH * (WIDTH + classes) + 4 * WIDTH * classes
+
     @torch.no_grad()
     def learn(self, images: Tensor, logits: Tensor, offsets: Tensor, labels: Tensor) -> None:
         """`logits` are the network's, and `offsets` are added to them in its loss."""

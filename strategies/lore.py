@@ -45,10 +45,11 @@ class LoRe(EMA, MemoryStrategy):
         self.recent: deque[int] = deque(maxlen=max(self.lore_window, trainer.train_mb_size))
         self.neighbours: ByRow[np.ndarray] = ByRow()  # the labels in `recent` as each row arrived, without its own
         self.advice: Adviser | None = None
+        self.can_afford_advice = Adviser.bytes_for(classes) <= 0.2 * self._budget_bytes()  # examples come first
 
     def averaged(self, state: dict[str, Tensor]) -> list[str]:
         """All of the network if half the budget holds it, and otherwise its smallest tensors in 30%."""
-        budget = 1e6 * (self.request.settings.get("budget_mb") or np.inf)
+        budget = self._budget_bytes()
         names = sorted(state, key=lambda name: state[name].nbytes)
         sizes = np.cumsum([state[name].nbytes for name in names])
         return names if sizes[-1] <= 0.5 * budget else names[: np.searchsorted(sizes, 0.3 * budget)]
@@ -66,7 +67,7 @@ class LoRe(EMA, MemoryStrategy):
         logits, arrived = trainer.mb_output, len(trainer.mb_rows)
         offsets = logits.new_zeros(logits.shape)  # none for examples that a partner has added
         offsets[: arrived + len(self.replayed)] = to_device(self._offsets(trainer), trainer.device)
-        if self.adviser and trainer.is_new_batch and _are_images(trainer.mb_x):
+        if self.adviser and self.can_afford_advice and trainer.is_new_batch and _are_images(trainer.mb_x):
             images = trainer.mb_x[:arrived]
             self.advice = self.advice or Adviser(images, logits.shape[1], self.random)
             self.advice.learn(images, logits[:arrived], offsets[:arrived], trainer.mb_y[:arrived])
@@ -78,6 +79,9 @@ class LoRe(EMA, MemoryStrategy):
     def tested_model(self, model: nn.Module) -> nn.Module:
         averaged = super().tested_model(model)
         return self.advice.blended_with(averaged) if self.advice else averaged
+
+    def _budget_bytes(self) -> float:
+        return 1e6 * (self.request.settings.get("budget_mb") or np.inf)
 
     def _note_batch(self, trainer: Trainer) -> None:
         labels = trainer.examples.labels[trainer.mb_rows]

@@ -90,3 +90,11 @@ def test_under_a_small_budget_only_the_smallest_tensors_are_averaged():
     for budget, averaged in ((None, "abc"), (2100e-6, "abc"), (1000e-6, "ab"), (200e-6, "a")):
         strategy.request = strategy.request._replace(settings={"budget_mb": budget})
         assert "".join(strategy.averaged(state)) == averaged
+
+
+@pytest.mark.parametrize(("budget_mb", "is_advised"), [(1, False), (4, True)])
+def test_the_adviser_does_not_crowd_the_examples_out_of_a_small_budget(scenario, budget_mb, is_advised):
+    strategy = LoRe()
+    strategy.request = strategy.request._replace(settings={"budget_mb": budget_mb})
+    train(scenario, strategy)
+    assert (strategy.advice is not None) == is_advised
