@@ -1,4 +1,4 @@
-from collections import deque
+from collections import ChainMap, deque
 from typing import Any, ClassVar
 
 import numpy as np
@@ -43,7 +43,9 @@ class LoRe(EMA, MemoryStrategy):
         self.counts = 1 + np.bincount(earlier, minlength=classes)
         self.have_met = np.eye(classes, dtype=bool)  # whether two labels have been in one batch
         self.recent: deque[int] = deque(maxlen=max(self.lore_window, trainer.train_mb_size))
-        self.neighbours: ByRow[np.ndarray] = ByRow()  # the labels in `recent` as each row arrived, without its own
+        # The labels in `recent` as each row arrived, without its own: for the stored rows, and for the batch's.
+        self.neighbours: ByRow[np.ndarray] = ByRow()
+        self.arriving: dict[int, np.ndarray] = {}
         self.advice: Adviser | None = None
         self.can_afford_advice = Adviser.bytes_for(classes) <= 0.2 * self._budget_bytes()  # examples come first
 
@@ -74,7 +76,8 @@ class LoRe(EMA, MemoryStrategy):
         return cross_entropy(logits + offsets, trainer.mb_y)
 
     def after_training_iteration(self, trainer: Trainer, **kwargs: Any) -> None:
-        self.neighbours.drop_unstored(trainer.memory, but=trainer.mb_rows)
+        self.neighbours.update({row: labels.copy() for row, labels in self.arriving.items()})
+        self.neighbours.drop_unstored(trainer.memory)
 
     def tested_model(self, model: nn.Module) -> nn.Module:
         averaged = super().tested_model(model)
@@ -90,16 +93,14 @@ class LoRe(EMA, MemoryStrategy):
         self.recent.extend(labels.tolist())
         recent = np.full(self.recent.maxlen or 0, len(self.counts), np.min_scalar_type(len(self.counts)))
         recent[: len(self.recent)] = list(reversed(self.recent))  # a place that is not filled holds no label
-        for place, row in enumerate(trainer.mb_rows[::-1].tolist()):
-            self.neighbours[row] = np.delete(recent, place)
+        self.arriving = {row: np.delete(recent, place) for place, row in enumerate(trainer.mb_rows[::-1].tolist())}
 
     def _offsets(self, trainer: Trainer) -> np.ndarray:
         """[examples, labels], each relative to that of the example's own label."""
         rows, classes = np.concatenate([trainer.mb_rows, self.replayed]), len(self.counts)
         unknown = np.empty(0, int)  # for an example of a first phase
-        near = np.array(
-            [np.bincount(self.neighbours.get(row, unknown), minlength=classes + 1) for row in rows.tolist()]
-        )
+        known = ChainMap(self.arriving, self.neighbours)
+        near = np.array([np.bincount(known.get(row, unknown), minlength=classes + 1) for row in rows.tolist()])
         overall = self.counts / self.counts.sum()
         offsets = self.lore_tau * np.log(near[:, :classes] / overall + self.lore_smoothing)
         labels, arrived = trainer.examples.labels[rows], len(trainer.mb_rows)

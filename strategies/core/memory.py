@@ -56,9 +56,8 @@ class Reservoir:
 class ByRow[Value](dict[int, Value]):
     """What a strategy keeps beside each stored example."""
 
-    def drop_unstored(self, memory: Reservoir, but: Iterable[int] = ()) -> None:
+    def drop_unstored(self, memory: Reservoir) -> None:
         """Only once enough have gathered, so that a step's cost does not grow with the memory."""
-        kept = list(but)
-        if len(self) > len(memory) + len(kept) + len(memory) // _STORED_FOR_EACH_STALE:
-            for row in self.keys() - memory.rows - set(kept):
+        if len(self) > len(memory) + len(memory) // _STORED_FOR_EACH_STALE:
+            for row in self.keys() - memory.rows:
                 del self[row]

@@ -88,7 +88,7 @@ def test_a_strategy_that_cannot_fit_is_refused(world, strategy, settings):
         quick_run(world, strategy, budget_mb=0.01, **settings)
 
 
-@pytest.mark.parametrize(("strategy", "budget"), [("ranpac", 0.5), ("lore", 1.0)])
+@pytest.mark.parametrize(("strategy", "budget"), [("ranpac", 0.5), ("lore", 0.05)])
 def test_a_strategy_that_sizes_itself_fills_most_of_the_budget(world, strategy, budget):
     assert 0.6e6 * budget < quick_run(world, strategy, budget_mb=budget).result["cost"]["memory_bytes"] <= 1e6 * budget
 
@@ -159,3 +159,18 @@ def test_a_study_tunes_on_validation_data_adds_the_histogram_and_resumes(world, 
     stamps = {path: path.stat().st_mtime_ns for path in tmp_path.rglob("result.json")}
     colorfast.study("gqa-nonstationary", ["er", "er+ema"], **options)
     assert len(stamps) == 8 and stamps == {path: path.stat().st_mtime_ns for path in tmp_path.rglob("result.json")}
+
+
+def small_vectors():
+    random = np.random.default_rng(0)
+    examples = colorfast.Examples.from_arrays(random.random((1600, 30), np.float32), random.integers(10, size=1600))
+    return colorfast.ScenarioData(
+        examples=examples, experiences=np.split(np.arange(1500), 3), test_sets={"test": range(1500, 1600)}
+    )
+
+
+@pytest.mark.parametrize("strategy", ["lore", "derpp", "las", "erace", "balanced", "mir", "agem"])
+def test_a_full_memory_fits_where_the_extras_are_as_large_as_the_examples(tmp_path, strategy):
+    settings = {"budget_mb": 0.1, "widths": 8, "eval_points": 1}
+    run = colorfast.run(small_vectors, strategy, model="mlp", settings=settings, out=tmp_path, report=False)
+    assert 90_000 < run.result["cost"]["memory_bytes"] <= 100_000
