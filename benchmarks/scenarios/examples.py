@@ -120,7 +120,7 @@ def _read_array(array: np.ndarray, rows: np.ndarray, device: torch.device) -> Te
 def as_network_input(batch: Tensor) -> Tensor:
     """Pixels and real numbers become float32. Other whole numbers stay, since they may be tokens."""
     if batch.dtype == torch.uint8:
-        return batch / 255
+        return batch.float().div_(255)
     return batch.float() if batch.is_floating_point() else batch
 
 

@@ -8,9 +8,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_pre_hooks
 
-# Torch wraps a class's `step` in a call of the optimiser's hooks, which must run only once.
-_SGD_STEP = torch.optim.SGD.step.__wrapped__ if hasattr(torch.optim.SGD.step, "hooked") else torch.optim.SGD.step  # type: ignore[attr-defined]
+_GLOBAL_HOOKS = (_global_optimizer_pre_hooks, _global_optimizer_post_hooks)
+# Torch's own step, inside exactly one call of the optimiser's hooks. It wraps a class's step when that is first used.
+_step: Any = torch.optim.SGD.step
+_FULL_SGD_STEP = _step if hasattr(_step, "hooked") else torch.optim.Optimizer.profile_hook_step(_step)
 
 
 class _QuickToClear(torch.optim.Optimizer):
@@ -26,15 +29,18 @@ class _QuickToClear(torch.optim.Optimizer):
 
 class SGD(_QuickToClear, torch.optim.SGD):
     def step(self, closure: Any = None) -> Any:
-        """Without momentum or decay, a step is one call for each group."""
+        """Without momentum, decay or hooks, a step is one call for each group."""
+        hooks = (self._optimizer_step_pre_hooks, self._optimizer_step_post_hooks, *_GLOBAL_HOOKS)
         options = ("momentum", "weight_decay", "maximize", "differentiable")
-        if closure or any(group[option] for group in self.param_groups for option in options):
-            return _SGD_STEP(self, closure)
+        if closure or any(hooks) or any(group[option] for group in self.param_groups for option in options):
+            return _FULL_SGD_STEP(self, closure)
         with torch.no_grad():
             for group in self.param_groups:
                 if weights := [weight for weight in group["params"] if weight.grad is not None]:
                     torch._foreach_add_(weights, [weight.grad for weight in weights], alpha=-float(group["lr"]))
         return None
+
+    step.hooked = True  # type: ignore[attr-defined]
 
 
 class Adam(_QuickToClear, torch.optim.Adam):

@@ -26,8 +26,10 @@ def test_sgd_takes_torchs_steps_and_calls_each_hook_once(options):
     for kind in (torch.optim.SGD, SGD):
         weight, unused = torch.ones(3, requires_grad=True), torch.ones(1, requires_grad=True)
         optimizer = kind([weight, unused], 0.1, **options)
-        optimizer.register_step_post_hook(lambda optimizer, *_: calls.append(type(optimizer)))
-        for _ in range(3):
+        hook = optimizer.register_step_post_hook(lambda optimizer, *_: calls.append(type(optimizer)))
+        for step in range(5):
+            if step == 3:
+                hook.remove()
             optimizer.zero_grad()
             (weight * torch.arange(3)).square().sum().backward()
             optimizer.step()
