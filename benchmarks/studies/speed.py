@@ -1,4 +1,4 @@
-"""Time what users wait for, each beside its plain baseline. All of it takes about an hour on two cores.
+"""Time what users wait for, each beside its plain baseline. All of it takes a few hours on two cores.
 
 python -m colorfast.benchmarks.studies.speed [PART]... [--data GQA_FOLDER] [--mnist FOLDER] [--device D]
 """
