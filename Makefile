@@ -19,7 +19,7 @@ lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	ln -sfn . colorfast
-	$(BIN)/mypy colorfast/*.py $(addprefix colorfast/,benchmarks models reports strategies)
+	$(BIN)/mypy --num-workers 2 colorfast/*.py $(addprefix colorfast/,benchmarks models reports strategies)
 	$(BIN)/lint-imports
 
 speed: install

@@ -9,6 +9,7 @@ from filelock import FileLock
 from safetensors.torch import load_file
 
 import colorfast
+from colorfast.benchmarks.scenarios.calibration import area_under
 from colorfast.benchmarks.scenarios.examples import Examples
 from colorfast.benchmarks.scenarios.metrics import stream_metrics
 from colorfast.errors import UserError
@@ -57,8 +58,9 @@ def test_the_record(er_run, world):
     assert result["settings"].items() >= (TINY | {"memory": 7, "image_size": 32, "batch_norm": "update"}).items()
     assert result["sizes"] == {"train": train, "experiences": 6} | {k: len(v) for k, v in scenario.test_sets.items()}
     assert (result["cost"]["train_examples"], result["cost"]["memory_bytes"]) == (train, 7 * (3 * 32 * 32 + 1))
-    assert result["metrics"] == stream_metrics(pd.read_csv(er_run.folder / "counts.csv"), result["test_sets"])
-    assert None not in result["metrics"].values()
+    from_counts = stream_metrics(pd.read_csv(er_run.folder / "counts.csv"), result["test_sets"])
+    assert result["metrics"] == from_counts | {"calibrated_area": pytest.approx(area_under(er_run.calibrated_curve))}
+    assert [name for name, value in result["metrics"].items() if value is None] == ["stability_gap"]
     late = er_run.curves.index - np.arange(4) * train / 3
     assert ((late >= 0) & (late < TINY["batch_size"])).all()
 
